@@ -1,0 +1,1 @@
+"""Posed photos in, a Gaussian splat that answers text queries out."""

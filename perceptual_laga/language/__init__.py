@@ -1,0 +1,1 @@
+"""LaGa: Gaussians to objects that text can find (Cen et al., ICML 2025)."""

@@ -1,0 +1,1 @@
+"""Perceptual-GS: photos to Gaussians (Zhou and Ni, ICML 2025)."""

@@ -1,0 +1,1 @@
+"""Gaussians, cameras and photos: the values that every later stage works on."""
