@@ -1,0 +1,184 @@
+"""A capture's photos: checked once, then read on demand, undistorted and shrunk."""
+
+import hashlib
+import os
+import threading
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import torch
+from cachetools import LRUCache
+from jaxtyping import Bool, Float, Shaped, UInt8
+from torch import Tensor
+
+from perceptual_laga import storage
+from perceptual_laga.errors import InputError
+from perceptual_laga.progress import Progress
+from perceptual_laga.splat import images
+from perceptual_laga.splat.camera import Camera
+from perceptual_laga.splat.lens import Lens
+from perceptual_laga.splat.view import View
+
+CACHE_BYTES = 2 * 10**9
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """A photo as a capture lists it, before its file has been looked at."""
+
+    path: Path
+    lens: Lens
+    world_to_camera: Float[Tensor, "4 4"]
+    held_out: bool = False
+    mask: Path | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Pixels:
+    """An undistorted photo: contiguous tensors on the CPU. They are shared with the cache, so never write to them."""
+
+    rgb: UInt8[Tensor, "3 height width"]
+    """Not multiplied by alpha. Zero where alpha is zero or `keep` is false; what the file has there changes nothing."""
+    alpha: UInt8[Tensor, "height width"] | None
+    """None if the photo is opaque."""
+    keep: Bool[Tensor, "height width"] | None
+    """False where the photo's mask says to ignore it. None if it has no mask."""
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in vars(self).values() if tensor is not None)
+
+    def over(self, background: Float[Tensor, "3"]) -> Float[Tensor, "3 height width"]:
+        """Colours from 0 to 1, on the device of the `background` that shows where the photo is transparent."""
+        rgb = self.rgb.to(background.device) / 255
+        if self.alpha is None:
+            return rgb
+        return torch.lerp(background[:, None, None], rgb, self.alpha.to(background.device) / 255)
+
+
+class Photos:
+    """Views and their pixels. Any thread may read; subsets share one cache of bounded size."""
+
+    def __init__(self, views: list[View], shots: list[Shot], cache: "_Cache") -> None:
+        self.views = views
+        self._shots = shots
+        self._cache = cache
+
+    @classmethod
+    def open(cls, shots: Sequence[Shot], longest_side: int, cache_bytes: int = CACHE_BYTES) -> "Photos":
+        """Checks every file and pose, and raises one `InputError` that names all that cannot be used."""
+        paths = [Path(os.path.abspath(shot.path)) for shot in shots]  # noqa: PTH100 (a link keeps its own name)
+        folder = os.path.commonpath([path.parent for path in paths])
+        faults = [f"{path} is listed {count} times" for path, count in Counter(paths).items() if count > 1]
+        views = []
+        with ThreadPoolExecutor() as pool:
+            checks = [(shot, path, pool.submit(_checked_lens, shot)) for shot, path in zip(shots, paths, strict=True)]
+            for shot, path, check in Progress().track(checks, "Checking photos"):
+                try:
+                    lens = check.result()
+                except InputError as fault:
+                    faults.append(str(fault))
+                    continue
+                camera = lens.pinhole(shot.world_to_camera).within(longest_side)
+                views.append(View(path.relative_to(folder).as_posix(), camera, lens, shot.held_out))
+        if faults:
+            listed = "".join(f"\n  {fault}" for fault in faults)
+            raise InputError(f"Some photos cannot be used. Repair them, or take them out of the capture:{listed}")
+        return cls(views, list(shots), _Cache(cache_bytes))
+
+    def __len__(self) -> int:
+        return len(self.views)
+
+    def subset(self, indices: Iterable[int]) -> "Photos":
+        chosen = list(indices)
+        return Photos([self.views[i] for i in chosen], [self._shots[i] for i in chosen], self._cache)
+
+    def training(self) -> "Photos":
+        return self.subset(index for index, view in enumerate(self.views) if not view.held_out)
+
+    def held_out(self) -> "Photos":
+        return self.subset(index for index, view in enumerate(self.views) if view.held_out)
+
+    def path(self, index: int) -> Path:
+        return self._shots[index].path
+
+    def load(self, index: int, camera: Camera | None = None) -> Pixels:
+        """The photo as the view's camera sees it, or as `camera` does, which is that one `resized`."""
+        view, shot = self.views[index], self._shots[index]
+        camera = camera or view.camera
+        key = (view.name, camera.width, camera.height)
+        with self._cache.lock:
+            pixels = self._cache.get(key)
+        if pixels is None:
+            pixels = _read(shot, view.lens, camera)
+            if pixels.nbytes <= self._cache.maxsize:
+                with self._cache.lock:
+                    self._cache[key] = pixels
+        return pixels
+
+    def digest(self, index: int) -> str:
+        """A key for what `load(index)` gives: the files' bytes, the lens and the size, but not the name or pose."""
+        view, shot = self.views[index], self._shots[index]
+        contents = [hashlib.sha256(path.read_bytes()).digest() for path in (shot.path, shot.mask) if path]
+        return storage.digest(contents, view.lens, view.camera.width, view.camera.height)
+
+
+class _Cache(LRUCache):
+    def __init__(self, nbytes: int) -> None:
+        super().__init__(nbytes, getsizeof=lambda pixels: pixels.nbytes)
+        self.lock = threading.Lock()
+
+
+def _checked_lens(shot: Shot) -> Lens:
+    """The shot's lens at the size that its file really has."""
+    lens = shot.lens
+    if not shot.world_to_camera.isfinite().all():
+        raise InputError(f"{shot.path} has a pose that is not finite, or not a rotation and a position")
+    numbers = (lens.fx, lens.fy, lens.cx, lens.cy, *lens.radial, *lens.tangential)
+    if not np.isfinite(numbers).all() or min(lens.fx, lens.fy, lens.width, lens.height) <= 0:
+        raise InputError(f"{shot.path} has intrinsics that are not finite and positive")
+    width, height = size = images.size_of(shot.path, lens)
+    if not images.fits(size, lens):
+        raise InputError(f"{shot.path} is {width}x{height}, but its camera is {lens.width}x{lens.height}")
+    if shot.mask and (found := images.size_of(shot.mask, lens)) != size:
+        raise InputError(f"{shot.mask} is {found[0]}x{found[1]}, but the photo that it masks is {width}x{height}")
+    return lens.resized(width, height)
+
+
+def _read(shot: Shot, lens: Lens, camera: Camera) -> Pixels:
+    photo = images.read_photo(shot.path, lens)
+    transparent = photo.shape[2] == 4
+    if not transparent and shot.mask is None:
+        return Pixels(_bytes(_warp(photo, lens, camera)), None, None)
+    # Colour is averaged with the weight that each pixel has, so that hidden pixels bleed into no others.
+    kept = images.read_mask(shot.mask, lens) if shot.mask else np.ones(photo.shape[:2])
+    kept = kept.astype(np.float32)[..., None]
+    weight = kept * photo[..., 3:] / 255 if transparent else kept
+    sums = _warp(np.concatenate([photo[..., :3] * weight, weight], axis=2), lens, camera)
+    share = _warp(kept, lens, camera)[0]
+    keep = share > 0.5
+    alpha = _bytes(255 * sums[3] / share.clamp_min(0.5) * keep)
+    rgb = _bytes(sums[:3] / sums[3].clamp_min(1e-6) * (alpha > 0))
+    return Pixels(rgb, alpha if transparent else None, keep if shot.mask else None)
+
+
+def _warp(photo: Shaped[np.ndarray, "h w channels"], lens: Lens, camera: Camera) -> Float[Tensor, "channels y x"]:
+    if lens.distorted:
+        # Bilinear sampling blurs by about a pixel, so it is done at up to twice the final size.
+        fine = camera.resized(lens.width, lens.height).within(2 * max(camera.width, camera.height))
+        photo = lens.undistort(_resize(photo, fine), fine).permute(1, 2, 0).numpy()
+    return _resize(photo, camera)
+
+
+def _resize(photo: Shaped[np.ndarray, "h w channels"], to: Camera) -> Float[Tensor, "channels height width"]:
+    resized = cv2.resize(photo, (to.width, to.height), interpolation=cv2.INTER_AREA)
+    return torch.from_numpy(np.atleast_3d(resized)).permute(2, 0, 1).float()
+
+
+def _bytes(values: Float[Tensor, "*shape"]) -> UInt8[Tensor, "*shape"]:
+    return values.round().clamp(0, 255).byte().contiguous()
