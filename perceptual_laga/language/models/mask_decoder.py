@@ -1,0 +1,200 @@
+"""The mask decoder of SAM and SAM 2, rearranged for many prompts on one photo. The results are the stock ones.
+
+A prompt has about nine tokens and the photo 4,096 cells, each of 256 channels. So whatever does not depend on the
+prompt is computed once, and the attentions' projections are applied to the tokens instead of the cells.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+from perceptual_laga.language.models.layers import Layer, merge_heads, split_heads
+from perceptual_laga.language.models.prompt_encoder import PromptEncoder
+
+HEADS = 8
+MASKS = 3
+CPU_BATCH, GPU_BATCH = 4, 64
+
+Tokens = Float[Tensor, "n tokens 256"]
+Cells = Float[Tensor, "n cells 256"]
+
+
+@dataclass(frozen=True, eq=False)
+class Proposals:
+    """SAM's three masks for each prompt, in SAM's own order. Float32, on the segmenter's device."""
+
+    logits: Float[Tensor, "n 3 256 256"]
+    """Positive inside the mask. The grid spans exactly the photo, whatever its shape."""
+    quality: Float[Tensor, "n 3"]
+    """The IoU that the model predicts for each mask."""
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """What an image encoder hands to the decoder. Only SAM 2 has the finer maps, which join the two upscalings."""
+
+    cells: Float[Tensor, "side side 256"]
+    fine: Float[Tensor, "2*side 2*side 64"] | None = None
+    finest: Float[Tensor, "4*side 4*side 32"] | None = None
+
+
+class CrossAttention:
+    """Attention between tokens and cells, in either direction.
+
+    With W the projection of a cell x at position p, a projected token t scores t·W(x + p) = (Wᵀt)·x + t·Wp. The
+    last term's Wp serves every prompt; and in the first layer, where all prompts have the same cells, so does Wx.
+    """
+
+    def __init__(
+        self, weights: Layer, cells_are: str, positions: Float[Tensor, "cells 256"], common: Cells | None
+    ) -> None:
+        self._weights = weights
+        projection = weights / cells_are
+        shared = projection.linear(positions if common is None else positions + common[0])
+        self._shared = split_heads(shared, HEADS).mT.contiguous()
+        self._unproject = projection.weight.unflatten(0, (HEADS, -1)) if common is None else None
+
+    def _scores(self, tokens: Tokens, tokens_are: str, cells: Cells) -> Float[Tensor, "n heads*tokens cells"]:
+        projected = split_heads((self._weights / tokens_are).linear(tokens), HEADS)
+        projected = projected * projected.shape[-1] ** -0.5
+        scores = (projected @ self._shared).flatten(1, 2)
+        if self._unproject is not None:
+            scores.baddbmm_((projected @ self._unproject).flatten(1, 2), cells.mT)
+        return scores
+
+
+class TokensFromCells(CrossAttention):
+    """Tokens attend to cells. The cells are averaged first, and only the averages are projected to values."""
+
+    def __init__(self, weights: Layer, positions: Float[Tensor, "cells 256"], common: Cells | None = None) -> None:
+        super().__init__(weights, "k_proj", positions, common)
+
+    def __call__(self, queries: Tokens, cells: Cells) -> Tokens:
+        attention = self._scores(queries, "q_proj", cells).softmax(-1)
+        averages = (attention @ (cells[0] if len(cells) == 1 else cells)).unflatten(1, (HEADS, -1))
+        values = self._weights / "v_proj"
+        mixed = merge_heads(averages @ values.weight.unflatten(0, (HEADS, -1)).mT) + values.bias
+        return (self._weights / "out_proj").linear(mixed)
+
+
+class CellsFromTokens(CrossAttention):
+    """Cells attend to tokens. The values go through the output projection first, and are mixed afterwards."""
+
+    def __init__(self, weights: Layer, positions: Float[Tensor, "cells 256"], common: Cells | None = None) -> None:
+        super().__init__(weights, "q_proj", positions, common)
+
+    def __call__(self, keys: Tokens, values: Tokens, cells: Cells) -> Cells:
+        attention = self._scores(keys, "k_proj", cells).unflatten(1, (HEADS, -1)).softmax(2).flatten(1, 2)
+        out = self._weights / "out_proj"
+        values = split_heads((self._weights / "v_proj").linear(values), HEADS)
+        # Each head's attention sums to one, so each can carry a share of the bias.
+        outputs = values @ out.weight.T.unflatten(0, (HEADS, -1)) + out.bias / HEADS
+        return attention.mT @ outputs.flatten(1, 2)
+
+
+class Block:
+    """One layer of the two-way transformer. `common` is given to the first: the cells that every prompt starts from."""
+
+    def __init__(self, weights: Layer, positions: Float[Tensor, "cells 256"], common: Cells | None) -> None:
+        self._weights = weights
+        self._is_first = common is not None
+        self._read = TokensFromCells(weights / "cross_attn_token_to_image", positions, common)
+        self._write = CellsFromTokens(weights / "cross_attn_image_to_token", positions, common)
+
+    def __call__(self, tokens: Tokens, prompts: Tokens, cells: Cells) -> tuple[Tokens, Cells]:
+        weights = self._weights
+        placed = tokens if self._is_first else tokens + prompts
+        attended = (weights / "self_attn").attention(placed, placed, tokens, HEADS)
+        tokens = (weights / "norm1").norm(attended if self._is_first else tokens + attended)
+        tokens = (weights / "norm2").norm(tokens + self._read(tokens + prompts, cells))
+        tokens = (weights / "norm3").norm(tokens + _perceptron([weights / "mlp.lin1", weights / "mlp.lin2"], tokens))
+        return tokens, (weights / "norm4").norm(self._write(tokens + prompts, tokens, cells).add_(cells))
+
+
+class Upscaling:
+    """A 2x2 transposed convolution of stride 2 as one matrix product: each row becomes four, one after another.
+
+    Rows so end in quadtree order (cell, then quarter, then sixteenth), and only the logits are put in image order.
+    """
+
+    def __init__(self, weights: Layer, skip: Float[Tensor, "height width channels"] | None, depth: int) -> None:
+        self._matrix = weights.weight.permute(0, 2, 3, 1).flatten(1)
+        self._channels = len(weights.bias)
+        self._offset = weights.bias if skip is None else _quadtree_order(skip, depth) + weights.bias
+
+    def __call__(self, rows: Float[Tensor, "n rows before"]) -> Float[Tensor, "n 4*rows after"]:
+        return (rows @ self._matrix).view(len(rows), -1, self._channels).add_(self._offset)
+
+
+class MaskDecoder:
+    """The decoder, bound to one photo."""
+
+    def __init__(self, weights: Layer, prompts: PromptEncoder, features: Features) -> None:
+        self._weights = weights
+        self._side = len(features.cells)
+        self._cells = (features.cells.flatten(0, 1) + prompts.no_mask).to(features.cells.dtype)[None]
+        positions = prompts.grid(self._side).to(self._cells)
+        self._blocks = [
+            Block(layer, positions, None if index else self._cells)
+            for index, layer in enumerate((weights / "transformer.layers").numbered())
+        ]
+        self._last_read = TokensFromCells(weights / "transformer.final_attn_token_to_image", positions)
+        self._upscale = Upscaling(weights / "output_upscaling.0", features.fine, depth=1)
+        self._upscale_again = Upscaling(weights / "output_upscaling.3", features.finest, depth=2)
+
+        # SAM 2 has one more token, in front, and squashes its predicted IoU.
+        self._is_sam2 = bool(weights / "obj_score_token")
+        names = ["obj_score_token"] * self._is_sam2 + ["iou_token", "mask_tokens"]
+        self._output_tokens = torch.cat([(weights / name).weight for name in names])
+        # The first mask token is for a single, unambiguous mask, which is not asked for.
+        self._wanted = [self._is_sam2 + index for index in (0, 2, 3, 4)]
+        self._quality_head = (weights / "iou_prediction_head.layers").numbered()
+        self._mask_heads = [(head / "layers").numbered() for head in (weights / "output_hypernetworks_mlps").numbered()]
+
+    def __call__(self, prompts: Tokens) -> Proposals:
+        logits = prompts.new_empty(len(prompts), MASKS, 4 * self._side, 4 * self._side)
+        quality = prompts.new_empty(len(prompts), MASKS)
+        size = CPU_BATCH if prompts.is_cpu else GPU_BATCH
+        for start in range(0, len(prompts), size):
+            batch = slice(start, start + size)
+            outputs, cells = self._transform(prompts[batch])
+            logits[batch] = self._logits(outputs[:, 1:], cells)
+            quality[batch] = _perceptron(self._quality_head, outputs[:, 0].float())[:, 1:]
+        return Proposals(logits, quality.sigmoid() if self._is_sam2 else quality)
+
+    def _transform(self, prompts: Tokens) -> tuple[Float[Tensor, "n 4 256"], Cells]:
+        """The IoU token and three mask tokens, and the cells, after the two-way transformer."""
+        prompts = torch.cat([self._output_tokens.expand(len(prompts), -1, -1), prompts.to(self._cells)], 1)
+        tokens, cells = prompts, self._cells
+        for block in self._blocks:
+            tokens, cells = block(tokens, prompts, cells)
+        tokens, prompts = tokens[:, self._wanted], prompts[:, self._wanted]
+        tokens = tokens + self._last_read(tokens + prompts, cells)
+        return (self._weights / "transformer.norm_final_attn").norm(tokens), cells
+
+    def _logits(self, tokens: Float[Tensor, "n 3 256"], cells: Cells) -> Float[Tensor, "n 3 height width"]:
+        pixels = F.gelu((self._weights / "output_upscaling.1").norm(self._upscale(cells), eps=1e-6))
+        pixels = F.gelu(self._upscale_again(pixels))
+        filters = [_perceptron(head, token) for head, token in zip(self._mask_heads[1:], tokens.unbind(1), strict=True)]
+        return _image_order(torch.stack(filters, 1) @ pixels.mT, self._side)
+
+
+def _perceptron(layers: list[Layer], x: Tensor) -> Tensor:
+    for layer in layers[:-1]:
+        x = layer.linear(x).relu_()
+    return layers[-1].linear(x)
+
+
+def _quadtree_order(image: Float[Tensor, "height width channels"], depth: int) -> Float[Tensor, "pixels channels"]:
+    for _ in range(depth):
+        image = image.unflatten(1, (-1, 2)).unflatten(0, (-1, 2)).transpose(1, 2)
+    return image.flatten(0, -2)
+
+
+def _image_order(logits: Float[Tensor, "n 3 pixels"], side: int) -> Float[Tensor, "n 3 height width"]:
+    """Undoes `_quadtree_order` of depth two."""
+    nested = logits.unflatten(2, (side, side, 2, 2, 2, 2))
+    return nested.permute(0, 1, 2, 4, 6, 3, 5, 7).reshape(-1, MASKS, 4 * side, 4 * side)
