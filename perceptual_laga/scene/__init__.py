@@ -1,0 +1,1 @@
+"""Scene and Selection: what the command line, the viewer and evaluation all call."""
