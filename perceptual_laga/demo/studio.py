@@ -24,6 +24,8 @@ SKY_DISTANCE = 0.4
 BOUNCE = 0.2
 """The share of ambient light that reaches even a corner."""
 
+_shared = o3d.core.Tensor.from_numpy
+
 
 @dataclass(frozen=True)
 class Hits:
@@ -44,7 +46,7 @@ class Studio:
         self._owners = np.repeat(np.arange(len(surfaces)), [len(some) for some in triangles])
         points, normals = _vertices([s.points for s in surfaces]), _vertices([s.normals for s in surfaces])
         self._mesh = o3d.t.geometry.RaycastingScene(torch.get_num_threads())
-        self._mesh.add_triangles(points, self._triangles.numpy().astype(np.uint32))
+        self._mesh.add_triangles(_shared(points), _shared(self._triangles.numpy().astype(np.uint32)))
 
         noisy = np.split(self._light(points, normals, light_rays, rng), starts[1:])
         grids = [some.reshape(*s.points.shape[:2], 2) for some, s in zip(noisy, surfaces, strict=True)]
@@ -67,15 +69,14 @@ class Studio:
             sphere = np.stack([radius * np.cos(angle), radius * np.sin(angle), 2 * height - 1], axis=1)
             to_lamp, to_sky = LAMP + LAMP_RADIUS * sphere - origins, SKY_DISTANCE * unit(normals + sphere)
             for total, step in zip(light.T, (to_lamp, to_sky), strict=True):
-                rays_out = np.hstack([origins, step])
+                rays_out = _shared(np.hstack([origins, step]))
                 total += ~self._mesh.test_occlusions(rays_out, tfar=1.0, nthreads=torch.get_num_threads()).numpy()
         light[:, 0] *= (unit(LAMP - points) * normals).sum(1).clip(0)
         return light / rays
 
     def _cast(self, camera: Camera) -> tuple[Tensor, dict[str, np.ndarray]]:
-        rays = self._mesh.create_rays_pinhole(
-            camera.intrinsics.double().numpy(), camera.world_to_camera.double().numpy(), camera.width, camera.height
-        )
+        intrinsics, pose = (_shared(matrix.double().numpy()) for matrix in (camera.intrinsics, camera.world_to_camera))
+        rays = self._mesh.create_rays_pinhole(intrinsics, pose, camera.width, camera.height)
         found = {key: value.numpy() for key, value in self._mesh.cast_rays(rays, torch.get_num_threads()).items()}
         # A ray can slip through the crack where two walls meet. It takes the last triangle, which is a wall's.
         found["primitive_ids"] = found["primitive_ids"].clip(max=len(self._triangles) - 1).astype(np.int64)
