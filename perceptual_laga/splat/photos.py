@@ -70,8 +70,13 @@ class Photos:
         self._cache = cache
 
     @classmethod
-    def open(cls, shots: Sequence[Shot], longest_side: int, cache_bytes: int = CACHE_BYTES) -> "Photos":
-        """Checks every file and pose, and raises one `InputError` that names all that cannot be used."""
+    def open(
+        cls, shots: Sequence[Shot], longest_side: int, cache_bytes: int = CACHE_BYTES, downscale: float = 1
+    ) -> "Photos":
+        """Checks every file and pose, and raises one `InputError` that names all that cannot be used.
+
+        Photos are shrunk by the factor `downscale`, and further if a side would still exceed `longest_side`.
+        """
         paths = [Path(os.path.abspath(shot.path)) for shot in shots]  # noqa: PTH100 (a link keeps its own name)
         folder = os.path.commonpath([path.parent for path in paths])
         faults = [f"{path} is listed {count} times" for path, count in Counter(paths).items() if count > 1]
@@ -84,7 +89,8 @@ class Photos:
                 except InputError as fault:
                     faults.append(str(fault))
                     continue
-                camera = lens.pinhole(shot.world_to_camera).within(longest_side)
+                side = min(longest_side, round(max(lens.width, lens.height) / downscale))
+                camera = lens.pinhole(shot.world_to_camera).within(side)
                 views.append(View(path.relative_to(folder).as_posix(), camera, lens, shot.held_out))
         if faults:
             listed = "".join(f"\n  {fault}" for fault in faults)
