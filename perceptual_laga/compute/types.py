@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
@@ -14,9 +15,14 @@ MIN_ALPHA = 1 / 255
 MAX_ALPHA = 0.999
 MIN_TRANSMITTANCE = 1e-4
 
-SSIM_TAPS, SSIM_SIGMA, SSIM_C1, SSIM_C2 = 11, 1.5, 0.01**2, 0.03**2
+SSIM_TAPS, SSIM_C1, SSIM_C2 = 11, 0.01**2, 0.03**2
 PROBABILITY_FLOOR = 1e-4
 """Cross-entropy adds this to a probability before it takes the logarithm, which bounds the gradient."""
+
+
+def ssim_window() -> Float[Tensor, "taps"]:
+    """A Gaussian with a standard deviation of 1.5 pixels."""
+    return (-0.5 * ((torch.arange(SSIM_TAPS) - SSIM_TAPS // 2) / 1.5) ** 2).softmax(dim=0)
 
 
 @dataclass(frozen=True)
