@@ -1,6 +1,7 @@
 """The interface of models that put crops and text in one space."""
 
 import logging
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from perceptual_laga.language.models.layers import batches
 from perceptual_laga.language.models.pretrained import Pretrained
 
 logger = logging.getLogger(__name__)
@@ -30,7 +32,7 @@ class Encoder(Pretrained, ABC):
         """Embeds texts, whatever their case. One that is too long for the model is cut, with a logged warning."""
         rows = []
         for text in texts:
-            tokens, cut = self._tokenize(" ".join(text.lower().split()))
+            tokens, cut = self._tokenize(" ".join(unicodedata.normalize("NFC", text.lower()).split()))
             if cut:
                 logger.warning("The text %r... is too long: only its first %d tokens are read.", text[:40], len(tokens))
             rows.append(tokens)
@@ -38,10 +40,9 @@ class Encoder(Pretrained, ABC):
 
     @torch.no_grad()
     def _in_batches(self, embed: Callable[[Tensor], Tensor], inputs: Tensor, cpu_batch: int) -> Float[Tensor, "n dim"]:
-        batch = cpu_batch if self.device.type == "cpu" else 64
         embeddings = torch.empty(len(inputs), self.dim, dtype=torch.float32, device=self.device)
-        for start in range(0, len(inputs), batch):
-            embeddings[start : start + batch] = embed(inputs[start : start + batch].to(self.device))
+        for batch in batches(len(inputs), cpu_batch if self.device.type == "cpu" else 64):
+            embeddings[batch] = embed(inputs[batch].to(self.device))
         return F.normalize(embeddings, dim=-1)
 
     @abstractmethod

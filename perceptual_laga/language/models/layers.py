@@ -60,6 +60,10 @@ class Layer:
         return (self / "out_proj").linear(merge_heads(F.scaled_dot_product_attention(q, k, v)))
 
 
+def batches(count: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, count, size)]
+
+
 def split_heads(x: Float[Tensor, "*n tokens channels"], heads: int) -> Float[Tensor, "*n heads tokens width"]:
     return x.unflatten(-1, (heads, -1)).transpose(-3, -2)
 

@@ -11,12 +11,13 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from perceptual_laga.language.models.layers import Layer, merge_heads, split_heads
+from perceptual_laga.language.models.layers import Layer, batches, merge_heads, split_heads
 from perceptual_laga.language.models.prompt_encoder import PromptEncoder
 
 HEADS = 8
 MASKS = 3
-CPU_BATCH, GPU_BATCH = 4, 64
+CPU_CELLS, GPU_CELLS = 4 * 4096, 64 * 4096
+"""Cells in a batch, over all its prompts. A CPU's batch must fit its cache."""
 
 Tokens = Float[Tensor, "n tokens 256"]
 Cells = Float[Tensor, "n cells 256"]
@@ -26,8 +27,8 @@ Cells = Float[Tensor, "n cells 256"]
 class Proposals:
     """SAM's three masks for each prompt, in SAM's own order. Float32, on the segmenter's device."""
 
-    logits: Float[Tensor, "n 3 256 256"]
-    """Positive inside the mask. The grid spans exactly the photo, whatever its shape."""
+    logits: Float[Tensor, "n 3 side side"]
+    """Positive inside the mask. The grid, 256 a side (128 if coarse), spans exactly the photo, whatever its shape."""
     quality: Float[Tensor, "n 3"]
     """The IoU that the model predicts for each mask."""
 
@@ -39,6 +40,10 @@ class Features:
     cells: Float[Tensor, "side side 256"]
     fine: Float[Tensor, "2*side 2*side 64"] | None = None
     finest: Float[Tensor, "4*side 4*side 32"] | None = None
+
+    def halved(self) -> "Features":
+        """The same maps at half the resolution."""
+        return Features(*(_halved(x) for x in (self.cells, self.fine, self.finest) if x is not None))
 
 
 class CrossAttention:
@@ -144,6 +149,8 @@ class MaskDecoder:
         self._last_read = TokensFromCells(weights / "transformer.final_attn_token_to_image", positions)
         self._upscale = Upscaling(weights / "output_upscaling.0", features.fine, depth=1)
         self._upscale_again = Upscaling(weights / "output_upscaling.3", features.finest, depth=2)
+        pixels = torch.arange(16 * self._side**2, device=positions.device).view(4 * self._side, -1, 1)
+        self._image_order = _quadtree_order(pixels, depth=2).flatten().argsort()
 
         # SAM 2 has one more token, in front, and squashes its predicted IoU.
         self._is_sam2 = bool(weights / "obj_score_token")
@@ -157,11 +164,12 @@ class MaskDecoder:
     def __call__(self, prompts: Tokens) -> Proposals:
         logits = prompts.new_empty(len(prompts), MASKS, 4 * self._side, 4 * self._side)
         quality = prompts.new_empty(len(prompts), MASKS)
-        size = CPU_BATCH if prompts.is_cpu else GPU_BATCH
-        for start in range(0, len(prompts), size):
-            batch = slice(start, start + size)
+        size = (CPU_CELLS if prompts.is_cpu else GPU_CELLS) // self._side**2
+        for batch in batches(len(prompts), size):
             outputs, cells = self._transform(prompts[batch])
-            logits[batch] = self._logits(outputs[:, 1:], cells)
+            filters = torch.stack([_perceptron(head, outputs[:, i]) for i, head in enumerate(self._mask_heads) if i], 1)
+            for half in batches(len(cells), size // 2):  # Upscaling doubles the number of values.
+                logits[batch][half] = self._logits(filters[half], cells[half])
             quality[batch] = _perceptron(self._quality_head, outputs[:, 0].float())[:, 1:]
         return Proposals(logits, quality.sigmoid() if self._is_sam2 else quality)
 
@@ -175,11 +183,11 @@ class MaskDecoder:
         tokens = tokens + self._last_read(tokens + prompts, cells)
         return (self._weights / "transformer.norm_final_attn").norm(tokens), cells
 
-    def _logits(self, tokens: Float[Tensor, "n 3 256"], cells: Cells) -> Float[Tensor, "n 3 height width"]:
+    def _logits(self, filters: Float[Tensor, "n 3 32"], cells: Cells) -> Float[Tensor, "n 3 height width"]:
         pixels = F.gelu((self._weights / "output_upscaling.1").norm(self._upscale(cells), eps=1e-6))
         pixels = F.gelu(self._upscale_again(pixels))
-        filters = [_perceptron(head, token) for head, token in zip(self._mask_heads[1:], tokens.unbind(1), strict=True)]
-        return _image_order(torch.stack(filters, 1) @ pixels.mT, self._side)
+        logits = (filters @ pixels.mT).float()
+        return logits.gather(2, self._image_order.expand_as(logits)).unflatten(2, (4 * self._side, -1))
 
 
 def _perceptron(layers: list[Layer], x: Tensor) -> Tensor:
@@ -188,13 +196,11 @@ def _perceptron(layers: list[Layer], x: Tensor) -> Tensor:
     return layers[-1].linear(x)
 
 
+def _halved(image: Float[Tensor, "height width channels"]) -> Float[Tensor, "height/2 width/2 channels"]:
+    return F.avg_pool2d(image.permute(2, 0, 1)[None], 2)[0].permute(1, 2, 0)
+
+
 def _quadtree_order(image: Float[Tensor, "height width channels"], depth: int) -> Float[Tensor, "pixels channels"]:
     for _ in range(depth):
         image = image.unflatten(1, (-1, 2)).unflatten(0, (-1, 2)).transpose(1, 2)
     return image.flatten(0, -2)
-
-
-def _image_order(logits: Float[Tensor, "n 3 pixels"], side: int) -> Float[Tensor, "n 3 height width"]:
-    """Undoes `_quadtree_order` of depth two."""
-    nested = logits.unflatten(2, (side, side, 2, 2, 2, 2))
-    return nested.permute(0, 1, 2, 4, 6, 3, 5, 7).reshape(-1, MASKS, 4 * side, 4 * side)

@@ -17,7 +17,9 @@ def precision(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     features = torch.cpu.get_capabilities()
-    return torch.bfloat16 if any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16")) else torch.float32
+    native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    # Torch reaches those instructions through oneDNN, which its macOS build lacks.
+    return torch.bfloat16 if native and torch.backends.mkldnn.is_available() else torch.float32
 
 
 class Pretrained:
@@ -39,7 +41,9 @@ class Pretrained:
     def _expect(self, key: str, kind: str) -> None:
         """Refuses the weights of another kind of model, by a tensor that only this kind has."""
         if key not in self._tensors:
-            raise InputError(f"{self._path} does not hold the weights of {kind}. Choose another model.")
+            raise InputError(
+                f"{self._path} does not hold the weights of {kind}. Choose another model, or give its hub name."
+            )
 
     def _under(self, prefix: str) -> dict[str, Tensor]:
         return {key.removeprefix(prefix): value for key, value in self._tensors.items() if key.startswith(prefix)}
@@ -53,4 +57,4 @@ class Pretrained:
             network.load_state_dict(weights, assign=True)
         except RuntimeError as error:
             raise InputError(f"{self._path} does not fit its configuration. Download the model again.") from error
-        return network.eval().requires_grad_(False)
+        return network.eval()

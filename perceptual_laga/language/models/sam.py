@@ -1,5 +1,6 @@
 """The first SAM: the ViT image encoder of segment-anything, under our mask decoder."""
 
+import math
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,12 @@ class Sam(Segmenter):
         super().__init__(weights, config, device)
         if "vision_encoder.pos_embed" in self._tensors:
             self._tensors = original_names(self._tensors)
-        self._expect("image_encoder.pos_embed", "SAM (SAM 2 is read from its hub name or folder, not a .pt file)")
+        self._expect("image_encoder.pos_embed", "SAM ViT-B, ViT-L or ViT-H")
 
     def _covered(self, height: int, width: int) -> tuple[int, int]:
-        scale = GRID / max(height, width)
-        return max(1, round(height * scale)), max(1, round(width * scale))
+        # Even numbers, so that the photo also ends on a whole pixel of the coarse logits.
+        rows, columns = (2 * math.ceil(GRID // 2 * side / max(height, width)) for side in (height, width))
+        return rows, columns
 
     @cached_property
     def _image_encoder(self) -> nn.Module:

@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
@@ -57,30 +57,34 @@ def original_names(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 @dataclass(frozen=True, eq=False)
 class Embedded:
-    """A photo that the image encoder has seen. Coordinates are fractions of its width and height, from 0 to 1."""
+    """A photo that the image encoder has seen. Coordinates are fractions of its width and height, from 0 to 1.
+
+    `coarse` decodes at half the resolution, for a third of the time. Large masks come out nearly the same, which is
+    enough to tell that a prompt repeats another; small ones may not.
+    """
 
     prompts: PromptEncoder
-    decoder: MaskDecoder
-    shape: tuple[int, int]
-    """The rows and columns of the decoder's logits that the photo covers. The rest is padding."""
+    exact: MaskDecoder
+    coarse: MaskDecoder
+    covered: tuple[int, int]
+    """The rows and columns, out of `GRID`, that the photo covers. The rest is padding."""
 
-    def points(self, xy: Float[Tensor, "n 2"]) -> Proposals:
-        return self._decode(self.prompts.points(self._on_canvas(xy)))
+    def points(self, xy: Float[Tensor, "n 2"], coarse: bool = False) -> Proposals:
+        return self._decode(self.prompts.points(self._on_canvas(xy)), coarse)
 
-    def boxes(self, xyxy: Float[Tensor, "n 4"]) -> Proposals:
-        return self._decode(self.prompts.boxes(self._on_canvas(xyxy.unflatten(1, (2, 2)))))
+    def boxes(self, xyxy: Float[Tensor, "n 4"], coarse: bool = False) -> Proposals:
+        return self._decode(self.prompts.boxes(self._on_canvas(xyxy.unflatten(1, (2, 2)))), coarse)
 
     def _on_canvas(self, xy: Float[Tensor, "*n 2"]) -> Float[Tensor, "*n 2"]:
-        return xy * torch.tensor(self.shape[::-1], device=xy.device) / GRID
+        return xy * torch.tensor(self.covered[::-1], device=xy.device) / GRID
 
-    def _decode(self, prompts: Float[Tensor, "n tokens 256"]) -> Proposals:
-        proposals = self.decoder(prompts)
-        if self.shape == (GRID, GRID):
+    def _decode(self, prompts: Float[Tensor, "n tokens 256"], coarse: bool) -> Proposals:
+        proposals = (self.coarse if coarse else self.exact)(prompts)
+        if self.covered == (GRID, GRID):
             return proposals
-        rows, columns = self.shape
-        return Proposals(
-            F.interpolate(proposals.logits[..., :rows, :columns], GRID, mode="bilinear"), proposals.quality
-        )
+        side = proposals.logits.shape[-1]
+        rows, columns = (count * side // GRID for count in self.covered)
+        return replace(proposals, logits=F.interpolate(proposals.logits[..., :rows, :columns], side, mode="bilinear"))
 
 
 class Segmenter(Pretrained, ABC):
@@ -92,7 +96,8 @@ class Segmenter(Pretrained, ABC):
         pixels = F.interpolate(photo.to(self.device)[None] / 255, (height, width), mode="bilinear", antialias=True)
         canvas = F.pad(standardized(pixels), (0, CANVAS - width, 0, CANVAS - height))
         features = self._encode(canvas.to(self.dtype, memory_format=torch.channels_last))
-        return Embedded(self._prompts, MaskDecoder(self._decoder, self._prompts, features), (rows, columns))
+        exact, coarse = (MaskDecoder(self._decoder, self._prompts, maps) for maps in (features, features.halved()))
+        return Embedded(self._prompts, exact, coarse, (rows, columns))
 
     @cached_property
     def _decoder(self) -> Layer:

@@ -13,6 +13,7 @@ from jaxtyping import Float, Int
 from tokenizers import Tokenizer
 from torch import Tensor
 
+from perceptual_laga.errors import InputError
 from perceptual_laga.language.models.encoder import Encoder
 from perceptual_laga.language.models.files import ModelFiles, damaged
 from perceptual_laga.language.models.layers import Layer
@@ -37,9 +38,11 @@ class Siglip(Encoder):
             tokenizer = Tokenizer.from_file(str(path))
         except Exception as error:  # The library raises nothing more specific.
             raise damaged(path) from error
+        if tokenizer.token_to_id("<eos>") is None:
+            raise InputError(f"The model {files.name} does not have SigLIP 2's tokenizer. Choose a siglip2 model.")
         # The embedding is read at the last position, so the padding must be as long as it was in training.
         length = len(self._tensors["text_model.embeddings.position_embedding.weight"])
-        tokenizer.enable_padding(**(tokenizer.padding or {}) | {"length": length})
+        tokenizer.enable_padding(length=length)
         tokenizer.enable_truncation(length)
         tokenizer.encode_special_tokens = True  # A user's "<eos>" is text.
         return tokenizer
@@ -70,7 +73,12 @@ class Siglip(Encoder):
 
     @cached_property
     def _image_tower(self) -> "transformers.SiglipVisionModel":
-        config = transformers.SiglipVisionConfig(**self._config.get("vision_config", {}))
+        from perceptual_laga.language.models.attention import attention_for
+
+        attention = attention_for(self.device, self.dtype)
+        config = transformers.SiglipVisionConfig(**self._config.get("vision_config", {}), attn_implementation=attention)
+        if self.dtype == torch.bfloat16:  # The two GELUs then differ by less than rounding, and this one is faster.
+            config.hidden_act = "gelu"
         tower = self._build(lambda: transformers.SiglipVisionModel(config), self._under("vision_model."))
         # The one buffer that checkpoints do not hold.
         tower.embeddings.position_ids = torch.arange(tower.embeddings.num_positions, device=self.device)[None]
