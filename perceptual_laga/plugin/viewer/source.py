@@ -1,0 +1,28 @@
+"""The scene in a run's folder, which may still be training."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from perceptual_laga.errors import InputError
+from perceptual_laga.progress import Progress
+from perceptual_laga.scene import Scene
+from perceptual_laga.scene.run import has_language
+
+
+@dataclass
+class Source:
+    run_folder: Path | None = None
+    progress: Progress | None = None
+    """Of the training that will give the run a language field, if one is under way."""
+    _scene: Scene | None = None
+
+    def scene(self) -> Scene:
+        """The scene as far as it has been saved. Raises `InputError` while there is none to show."""
+        if self.run_folder is None:
+            raise InputError("The run's folder is not known, so there is nothing to query.")
+        answers = has_language(self.run_folder)
+        if self.progress is not None and not answers:
+            raise InputError(f"Still training: {self.progress.stage}, {self.progress.fraction:.0%} done.")
+        if self._scene is None or (answers and not self._scene.has_language):
+            self._scene = Scene.load(self.run_folder)
+        return self._scene
