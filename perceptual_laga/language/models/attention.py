@@ -17,9 +17,9 @@ NAME = "perceptual_laga_tiled"
 SCORES_PER_TILE = 1 << 20
 
 
-def attention_for(device: torch.device, dtype: torch.dtype) -> str:
-    """The fastest `attn_implementation` for a network that never masks its attention."""
-    return NAME if device.type == "cpu" and dtype == torch.bfloat16 else "sdpa"
+def attention_options(device: torch.device, dtype: torch.dtype) -> dict[str, str]:
+    """What selects the fastest attention in the configuration of a network that never masks its attention."""
+    return {"attn_implementation": NAME if device.type == "cpu" and dtype == torch.bfloat16 else "sdpa"}
 
 
 def tiled_attention(

@@ -25,7 +25,10 @@ Cells = Float[Tensor, "n cells 256"]
 
 @dataclass(frozen=True, eq=False)
 class Proposals:
-    """SAM's three masks for each prompt, in SAM's own order. Float32, on the segmenter's device."""
+    """SAM's three masks for each prompt, in float32 on the segmenter's device.
+
+    They are in the model's own order: which of the three tends to be the largest differs between checkpoints.
+    """
 
     logits: Float[Tensor, "n 3 side side"]
     """Positive inside the mask. The grid, 256 a side (128 if coarse), spans exactly the photo, whatever its shape."""

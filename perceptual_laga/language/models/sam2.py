@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from transformers.models.sam2.configuration_sam2 import Sam2HieraDetConfig
 from transformers.models.sam2.modeling_sam2 import Sam2HieraDetModel, Sam2MultiScaleBlock
 
-from perceptual_laga.language.models.attention import attention_for
+from perceptual_laga.language.models.attention import attention_options
 from perceptual_laga.language.models.layers import Layer
 from perceptual_laga.language.models.mask_decoder import Features
 from perceptual_laga.language.models.segmenter import GRID, Segmenter, original_names
@@ -43,8 +43,8 @@ class Sam2(Segmenter):
 
     @cached_property
     def _backbone(self) -> Sam2HieraDetModel:
-        attention = attention_for(self.device, self.dtype)
-        config = Sam2HieraDetConfig(**self._config["vision_config"]["backbone_config"], attn_implementation=attention)
+        attention = attention_options(self.device, self.dtype)
+        config = Sam2HieraDetConfig(**self._config["vision_config"]["backbone_config"] | attention)
         backbone = self._build(lambda: Sam2HieraDetModel(config), self._under("vision_encoder.backbone."))
         if self.device.type == "cpu":
             backbone.blocks = nn.ModuleList(

@@ -73,10 +73,10 @@ class Siglip(Encoder):
 
     @cached_property
     def _image_tower(self) -> "transformers.SiglipVisionModel":
-        from perceptual_laga.language.models.attention import attention_for
+        from perceptual_laga.language.models.attention import attention_options
 
-        attention = attention_for(self.device, self.dtype)
-        config = transformers.SiglipVisionConfig(**self._config.get("vision_config", {}), attn_implementation=attention)
+        attention = attention_options(self.device, self.dtype)
+        config = transformers.SiglipVisionConfig(**self._config.get("vision_config", {}) | attention)
         if self.dtype == torch.bfloat16:  # The two GELUs then differ by less than rounding, and this one is faster.
             config.hidden_act = "gelu"
         tower = self._build(lambda: transformers.SiglipVisionModel(config), self._under("vision_model."))
