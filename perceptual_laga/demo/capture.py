@@ -85,8 +85,8 @@ def _seed_points(
 
 def _write_points(path: Path, seeds: Float[np.ndarray, "n 6"]) -> None:
     cloud = o3d.t.geometry.PointCloud()
-    cloud.point.positions = seeds[:, :3].astype(np.float32)
-    cloud.point.colors = seeds[:, 3:].astype(np.uint8)
+    cloud.point.positions = o3d.core.Tensor.from_numpy(seeds[:, :3].astype(np.float32))
+    cloud.point.colors = o3d.core.Tensor.from_numpy(seeds[:, 3:].astype(np.uint8))
     with atomic(path) as draft:
         o3d.t.io.write_point_cloud(draft, cloud)
 
