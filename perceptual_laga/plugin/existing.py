@@ -1,0 +1,94 @@
+"""Splats that people already have, for `--pipeline.splat`."""
+
+import json
+import pickle
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from perceptual_laga import compute
+from perceptual_laga.errors import InputError
+from perceptual_laga.plugin.captures import transforms
+from perceptual_laga.plugin.captures.listing import reading
+from perceptual_laga.plugin.checkpoint import find_checkpoint
+from perceptual_laga.scene.run import SPLAT_FILE, load_splat
+from perceptual_laga.splat import transform
+from perceptual_laga.splat.capture import Capture
+from perceptual_laga.splat.gaussians import SH_C0, Gaussians
+from perceptual_laga.splat.photos import Photos
+from perceptual_laga.splat.ply import read_ply
+from perceptual_laga.splat.view import Frame
+
+LEAST_LIKENESS = 0.3
+"""The correlation between renders and photos below which a splat must be of another scene, or in another frame."""
+
+_SCALAR = np.float64().__reduce__()[0]
+_NUMPY_SCALARS = [(_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
+_NUMPY_SCALARS += [np.dtype, np.dtypes.Float64DType]  # type: ignore[list-item]
+"""What splatfacto's schedulers leave in its checkpoints, under NumPy 1 and 2. None of it runs code."""
+
+
+def read_splat(source: Path, capture: Capture, data: Path, device: torch.device) -> Gaussians:
+    """The Gaussians of a PLY or a run, in the training frame of `capture`, which was read from `data`."""
+    folder = source.parent if source.name == "config.yml" else source
+    if not source.exists():
+        raise InputError(f"--pipeline.splat {source} does not exist. Give a 3DGS PLY or a run's folder.")
+    if not folder.is_dir():
+        ply = read_ply(source)
+        gaussians = transform.to_training(ply.gaussians, capture.frame, ply.origin)
+    elif (folder / SPLAT_FILE).exists():
+        splat = load_splat(folder)
+        gaussians = _reframed(splat.gaussians, splat.frame, capture.frame)
+    else:
+        gaussians = _reframed(_splatfacto_gaussians(folder), _splatfacto_frame(folder, data), capture.frame)
+    gaussians = gaussians.map(lambda tensor: tensor.to(device).contiguous())
+    if not _likeness(gaussians, capture.photos.training()) >= LEAST_LIKENESS:
+        raise InputError(
+            f"{source} does not look like the photos in {data} from their poses. It must be of this capture, and a PLY "
+            "must be in the capture's coordinates. Those of `ns-export` are not: give the run's folder instead."
+        )
+    return gaussians
+
+
+def _reframed(gaussians: Gaussians, old: Frame, new: Frame) -> Gaussians:
+    origin = transform.export_origin(old)
+    return transform.to_training(transform.to_capture(gaussians, old, origin), new, origin)
+
+
+def _splatfacto_gaussians(folder: Path) -> Gaussians:
+    path = find_checkpoint(folder)
+    try:
+        with torch.serialization.safe_globals(_NUMPY_SCALARS):
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+        state = {name.rpartition("gauss_params.")[2]: tensor for name, tensor in stored["pipeline"].items()}
+        gaussians = Gaussians.of(state)
+    except (OSError, RuntimeError, EOFError, LookupError, ValueError, TypeError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path} is damaged, or is not a splatfacto checkpoint. Give a splat's run or PLY.") from error
+    if "format" in stored:
+        raise InputError(f"{folder} has not finished its reconstruction. Resume it first, with --load-config.")
+    if gaussians.sh_degree > 3:
+        raise InputError(f"{path} has spherical harmonics above degree 3. Train it with --pipeline.model.sh-degree 3.")
+    if gaussians.sh_degree == 0:  # Splatfacto then stores a logit of the colour.
+        gaussians = replace(gaussians, features_dc=(gaussians.features_dc.sigmoid() - 0.5) / SH_C0)
+    return gaussians[torch.cat([tensor.flatten(1) for tensor in gaussians.tensors().values()], 1).isfinite().all(1)]
+
+
+def _splatfacto_frame(folder: Path, data: Path) -> Frame:
+    with reading(path := folder / "dataparser_transforms.json"):
+        stored = json.loads(path.read_bytes())
+        matrix = torch.tensor(stored["transform"], dtype=torch.float64)[:3]
+        return transforms.frame_of(matrix, float(stored["scale"]), transforms.find_file(data))
+
+
+@torch.no_grad()
+def _likeness(gaussians: Gaussians, photos: Photos) -> float:
+    """The median correlation of small grey renders with their photos."""
+    correlations = []
+    for index in range(0, len(photos), max(1, len(photos) // 7)):
+        camera = photos.views[index].camera.within(128)
+        pixels = photos.load(index, camera)
+        pair = torch.stack([compute.render(gaussians, camera).image.cpu(), pixels.over(torch.zeros(3))]).mean(dim=1)
+        correlations.append(torch.corrcoef(pair.flatten(1) if pixels.keep is None else pair[:, pixels.keep])[0, 1])
+    return float(torch.stack(correlations).nan_to_num().median())

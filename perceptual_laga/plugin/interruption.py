@@ -1,0 +1,39 @@
+"""Ctrl-C and SIGTERM, put off while leaving would lose work."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+
+
+class Interruption:
+    """Inside `watch`, either signal raises `KeyboardInterrupt`: at once, or at the end of a `defer` block."""
+
+    def __init__(self) -> None:
+        self.signal = 0
+        """The signal that has arrived, or zero."""
+        self._deferring = False
+
+    @contextlib.contextmanager
+    def watch(self) -> Iterator[None]:
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        with contextlib.ExitStack() as stack:
+            for number in (signal.SIGINT, signal.SIGTERM) if on_main_thread else ():
+                stack.callback(signal.signal, number, signal.signal(number, self._receive))
+            yield
+
+    @contextlib.contextmanager
+    def defer(self) -> Iterator[None]:
+        """A second signal waits too: `timeout` and batch schedulers send theirs twice."""
+        self._deferring = True
+        try:
+            yield
+        finally:
+            self._deferring = False
+        if self.signal:
+            raise KeyboardInterrupt
+
+    def _receive(self, number: int, frame: object) -> None:
+        first, self.signal = not self.signal, number
+        if first and not self._deferring:
+            raise KeyboardInterrupt

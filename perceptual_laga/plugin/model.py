@@ -1,0 +1,119 @@
+"""Splatfacto's model, rendered by `compute`. It only holds and shows the Gaussians: the core trains them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from nerfstudio.cameras.cameras import Cameras
+from nerfstudio.data.scene_box import OrientedBox
+from nerfstudio.models.splatfacto import SH2RGB, SplatfactoModel, SplatfactoModelConfig
+from torch import Tensor
+
+from perceptual_laga import compute
+from perceptual_laga.perceptual.settings import ReconstructionSettings
+from perceptual_laga.plugin.cameras import from_nerfstudio
+from perceptual_laga.plugin.refusals import refusing
+from perceptual_laga.splat.gaussians import Gaussians
+
+SETTINGS = [setting.name for setting in fields(ReconstructionSettings)]
+BACKGROUNDS = {"random": (0.1490, 0.1647, 0.2157), "black": (0.0, 0.0, 0.0), "white": (1.0, 1.0, 1.0)}
+"""What shows behind a finished splat. After random colours it is the viewer's own, as in splatfacto."""
+EMPTY_DEPTH = 10.0
+
+Outputs = dict[str, Float[Tensor, "height width channels"]]
+
+
+# Stock commands set eval_num_rays_per_chunk themselves, and it changes no picture.
+@refusing({f.name for f in fields(SplatfactoModelConfig)} - {*SETTINGS, "_target", "eval_num_rays_per_chunk"})
+@dataclass
+class PerceptualModelConfig(ReconstructionSettings, SplatfactoModelConfig):
+    """Perceptual-GS. Options left at None are planned from the device, the capture and the number of steps."""
+
+    _target: type = field(default_factory=lambda: PerceptualModel)
+
+
+class PerceptualModel(SplatfactoModel):
+    """Empty until it is given Gaussians to `hold`."""
+
+    config: PerceptualModelConfig
+
+    def populate_modules(self) -> None:
+        from perceptual_laga.plugin.viewer import Queries  # It loads every later layer, which registering need not.
+
+        # Splatfacto's own would need CUDA, and would download AlexNet into every checkpoint.
+        self.gauss_params = torch.nn.ParameterDict({f.name: torch.zeros(0, 3) for f in fields(Gaussians)})
+        self.crop_box = None
+        self.background_color = torch.tensor(BACKGROUNDS[self.config.background_color])
+        self.queries = Queries()
+
+    def hold(self, tensors: Mapping[str, Tensor]) -> None:
+        """Takes the six tensors of `Gaussians`, and the logits "sensitivities" if the splat has them."""
+        self.gauss_params = torch.nn.ParameterDict({name: tensor.to(self.device) for name, tensor in tensors.items()})
+
+    def load_state_dict(self, state: Mapping[str, Tensor], **_: Any) -> None:
+        prefix = "gauss_params."
+        self.hold({name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)})
+
+    @property
+    def gaussians(self) -> Gaussians:
+        return Gaussians.of(self.gauss_params).map(Tensor.detach)
+
+    # At degree 0 splatfacto stores a logit of the colour instead. Ours is always a harmonic's coefficient.
+    @property
+    def colors(self) -> Float[Tensor, "n 3"]:
+        return SH2RGB(self.features_dc)
+
+    @property
+    def shs_0(self) -> Float[Tensor, "n 3"]:
+        return self.features_dc
+
+    def get_param_groups(self) -> dict[str, list[torch.nn.Parameter]]:
+        return {}
+
+    def get_training_callbacks(self, training_callback_attributes: object) -> list:
+        return []
+
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> Outputs:
+        return self.queries.outputs(camera, obb_box, super().get_outputs_for_camera)
+
+    @torch.no_grad()
+    def get_outputs(self, camera: Cameras) -> Outputs:
+        """Colour, depth, accumulation and, unless the splat came from another trainer, the sensitivity map."""
+        view, gaussians = from_nerfstudio(camera), self.gaussians
+        logits = self.gauss_params.get("sensitivities", self.means.new_zeros(len(gaussians), 0))
+        if self.crop_box is not None:
+            inside = self.crop_box.within(gaussians.means)
+            gaussians, logits = gaussians[inside], logits[inside]
+        background = self.background_color.to(self.device)
+        if len(gaussians) and view.width and view.height:
+            rendering = compute.render(gaussians, view, extra=logits.sigmoid(), depth=True)
+            image, alpha = rendering.image.permute(1, 2, 0), rendering.alpha[..., None]
+        else:
+            alpha = background.new_zeros(max(view.height, 1), max(view.width, 1), 1)
+            image = alpha.expand(-1, -1, 4 + logits.shape[1])
+        depth = image[..., -1:] / alpha.clamp_min(1e-10)
+        outputs = {
+            "rgb": (image[..., :3] + (1 - alpha) * background).clamp(0, 1),
+            "depth": torch.where(alpha > 0, depth, depth.max() if alpha.any() else EMPTY_DEPTH),
+            "accumulation": alpha,
+            "background": background.expand(*alpha.shape[:2], 3),
+        }
+        return outputs | {"sensitivity": image[..., 3:4]} if logits.shape[1] else outputs
+
+    def get_rgba_image(self, outputs: Outputs, output_name: str = "rgb") -> Float[Tensor, "height width 4"]:
+        alpha = outputs["accumulation"]
+        rgb = (outputs[output_name] - (1 - alpha) * outputs["background"]) / alpha.clamp_min(1e-6)
+        return torch.cat([rgb.clamp(0, 1), alpha], dim=-1)
+
+    def get_image_metrics_and_images(self, outputs: Outputs, batch: Outputs) -> tuple[dict[str, float], Outputs]:
+        """PSNR over the pixels that the mask keeps, SSIM as in 3DGS, and the photo beside the render."""
+        photo = self.composite_with_background(batch["image"].to(self.device), outputs["background"])
+        keep = batch.get("mask", torch.ones(1)).to(photo)
+        photo, render = photo * keep, outputs["rgb"] * keep
+        error = (photo - render).square().mean() / keep.mean().clamp_min(1e-10)
+        image, target = torch.stack([render, photo]).permute(0, 3, 1, 2).contiguous()
+        dissimilarity, _ = compute.image_loss(image, target, compute.LossWeights(l1=0, ssim=1, bce=0))
+        metrics = {"psnr": -10 * float(error.clamp_min(1e-10).log10()), "ssim": 1 - float(dissimilarity)}
+        return metrics, {"img": torch.cat([photo, render], dim=1)}

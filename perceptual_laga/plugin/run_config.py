@@ -1,0 +1,145 @@
+"""The options of `ns-train`, their defaults by device, and the checks that come before any work."""
+
+import os
+import shlex
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import tyro
+import yaml
+from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
+from nerfstudio.engine.trainer import TrainerConfig
+
+from perceptual_laga import compute
+from perceptual_laga.errors import InputError
+from perceptual_laga.perceptual.settings import default_longest_side
+from perceptual_laga.plugin.model import SETTINGS
+from perceptual_laga.plugin.pipeline import PerceptualPipelineConfig
+from perceptual_laga.plugin.refusals import changes, refusing, reported, unsupported_changes
+from perceptual_laga.storage import atomic
+
+
+@dataclass
+class DeviceConfig(MachineConfig):
+    """One device, and the seed that fixes the result."""
+
+    device_type: Literal["auto", "cpu", "cuda"] = "auto"
+    """By default CUDA if there is a GPU, or else the CPU."""
+
+
+def _trainer() -> type:
+    from perceptual_laga.plugin.trainer import PerceptualTrainer
+
+    return PerceptualTrainer
+
+
+@refusing(
+    [
+        "gradient_accumulation_steps",
+        "load_scheduler",
+        "log_gradients",
+        "mixed_precision",
+        "optimizers",
+        "prompt",
+        "steps_per_eval_batch",
+        "use_grad_scaler",
+    ]
+)
+@dataclass
+class RunConfig(TrainerConfig):
+    """A run of either method."""
+
+    _target: type = field(default_factory=_trainer)
+    pipeline: PerceptualPipelineConfig = field(default_factory=PerceptualPipelineConfig)
+    machine: DeviceConfig = field(default_factory=DeviceConfig)
+    max_num_iterations: int | None = None
+    """Reconstruction steps; the schedule follows them. The default depends on the device."""
+    steps_per_save: int = 2000
+    steps_per_eval_batch: int = 0
+    optimizers: dict[str, Any] = field(default_factory=dict)
+    vis: Literal[
+        "viewer", "none", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"
+    ] = "viewer"
+    """Where to show the run."""
+    # The viewer has no login, so it is not open to the network unless the user says so.
+    viewer: ViewerConfig = field(
+        default_factory=lambda: ViewerConfig(websocket_host="127.0.0.1", quit_on_train_completion=True)
+    )
+    logging: LoggingConfig = field(
+        default_factory=lambda: LoggingConfig(local_writer=LocalWriterConfig(enable=False), profiler="none")
+    )
+    started_in: tyro.conf.Suppress[Path | None] = None
+    """The working directory, once the run has begun. A config that has one came from a config.yml."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Paths stay as they were typed, so a project can be moved whole. From anywhere else they are made absolute."""
+        vars(self).update(state)
+        if self.started_in is not None and not self.file.exists():
+            self.output_dir = self.started_in / self.output_dir
+            self.data = self.pipeline.datamanager.data = self.started_in / self.pipeline.datamanager.data
+            self.pipeline.run = self.get_base_dir()
+
+    @property
+    def file(self) -> Path:
+        return self.get_base_dir() / "config.yml"
+
+    @property
+    def device(self) -> torch.device:
+        chosen = self.machine.device_type
+        return compute.default_device() if chosen == "auto" else torch.device(chosen)
+
+    @property
+    def splat(self) -> Path | None:
+        return getattr(self.pipeline, "splat", None)
+
+    @property
+    def resumes_in_place(self) -> bool:
+        return self.started_in is not None and self.file.exists()
+
+    @property
+    def resume_command(self) -> str:
+        return shlex.join(["ns-train", self.method_name, "--load-config", str(self.file)])
+
+    def print_to_terminal(self) -> None:
+        """The run prints its plan instead of some hundred options."""
+
+    @reported()
+    def save_config(self) -> None:
+        """ns-train's last call before it spawns processes. Writing waits until the inputs are known to be good."""
+        if self.machine.num_devices * self.machine.num_machines != 1 or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            raise InputError(
+                "A run uses one device. Leave out --machine.num-devices, --machine.num-machines and torchrun; "
+                "CUDA_VISIBLE_DEVICES chooses the GPU."
+            )
+
+    def write(self) -> None:
+        self.started_in = Path.cwd()
+        with atomic(self.file) as draft:
+            draft.write_text(yaml.dump(self), "utf-8")
+
+    def settle(self) -> None:
+        """Fills in what config.yml must record to mean the same on any device, and refuses what cannot be done."""
+        datamanager = self.pipeline.datamanager
+        self.data = datamanager.data = self.data or datamanager.data or datamanager.dataparser.data
+        if datamanager.longest_side is None and not getattr(datamanager.dataparser, "downscale_factor", None):
+            datamanager.longest_side = default_longest_side(self.device.type)
+        self.set_timestamp()
+        self.pipeline.run = self.get_base_dir()
+        self._check_options()
+        if self.file.exists() and not self.resumes_in_place:
+            raise InputError(
+                f"{self.get_base_dir()} already holds a run. Choose another --timestamp or --experiment-name, "
+                f"or carry it on:\n  {self.resume_command}"
+            )
+
+    def _check_options(self) -> None:
+        if changed := unsupported_changes(self):
+            raise InputError(f"{self.method_name} does not support {', '.join(changed)}. Leave that out.")
+        if self.splat is not None and not self.resumes_in_place:
+            idle = changes(self, ("max_num_iterations", "load_dir", "load_checkpoint"), "--")
+            if idle := idle + changes(self.pipeline.model, set(SETTINGS) - {"background_color"}, "--pipeline.model."):
+                raise InputError(f"--pipeline.splat skips reconstruction. Leave out {', '.join(idle)}.")
+        if self.start_paused and not self.is_viewer_enabled():
+            raise InputError("--start-paused needs the viewer to resume from. Add --vis viewer.")

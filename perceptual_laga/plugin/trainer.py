@@ -1,0 +1,255 @@
+"""The run itself: the core's stages in order, with nerfstudio's viewer and loggers beside them."""
+
+import contextlib
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+from nerfstudio.engine.optimizers import Optimizers
+from nerfstudio.engine.trainer import Trainer
+from nerfstudio.utils import writer
+from nerfstudio.utils.misc import step_check
+
+from perceptual_laga import compute
+from perceptual_laga.errors import InputError
+from perceptual_laga.perceptual.settings import default_steps
+from perceptual_laga.plugin.checkpoint import Checkpoint, find_checkpoint
+from perceptual_laga.plugin.interruption import Interruption
+from perceptual_laga.plugin.model import SETTINGS
+from perceptual_laga.plugin.pipeline import LanguagePipelineConfig, PerceptualPipeline
+from perceptual_laga.plugin.refusals import reported
+from perceptual_laga.progress import Progress
+from perceptual_laga.storage import digest
+
+if TYPE_CHECKING:
+    from perceptual_laga.language.stage import LanguageStage
+    from perceptual_laga.perceptual.training import Reconstruction
+    from perceptual_laga.plugin.run_config import RunConfig
+
+
+class PerceptualTrainer(Trainer):
+    """Reconstructs a splat or takes one over, saves it, and for perceptual-laga adds language."""
+
+    config: "RunConfig"
+    pipeline: PerceptualPipeline
+
+    @reported()
+    def __init__(self, config: "RunConfig", local_rank: int = 0, world_size: int = 1) -> None:
+        config.settle()
+        super().__init__(config, local_rank, world_size)
+        self.device = str(config.device)
+        self.stop_training = False
+        self._interruption, self._progress = Interruption(), Progress()
+        self._reconstruction: Reconstruction | None = None
+        self._language: LanguageStage | None = None
+
+    def setup(self, test_mode: str = "val") -> None:
+        with self._ending_plainly():
+            super().setup(test_mode)
+
+    def setup_optimizers(self) -> Optimizers:
+        """Called once the capture is read, before the viewer starts. The core owns its optimisers."""
+        compute.require(self.config.device)
+        checkpoint = self._earlier_checkpoint()
+        if checkpoint is not None:
+            self._resume(checkpoint)
+        elif self.config.splat is not None:
+            self._take_over(self.config.splat)
+        else:
+            self._start()
+        if isinstance(self.config.pipeline, LanguagePipelineConfig):
+            from perceptual_laga.language.stage import LanguageStage
+
+            self._language = LanguageStage(self.config.pipeline.language, self.config.device)
+            self.pipeline.model.queries.attach(self.base_dir, self._progress)
+        self.base_dir.mkdir(parents=True, exist_ok=True)
+        return Optimizers({}, {})
+
+    def train(self) -> None:
+        with self._ending_plainly():
+            start = time.monotonic()
+            self._print_plan()
+            with self._interruption.defer():
+                if not self.config.resumes_in_place:
+                    self.save_checkpoint(self.step)
+                    outputs = self.pipeline.datamanager.train_dataparser_outputs
+                    outputs.save_dataparser_transform(self.base_dir / "dataparser_transforms.json")
+                self.config.write()
+            self._init_viewer_state()
+            with self._interruption.defer():
+                self._reconstruct()
+            self._finish()
+            self.training_state = "completed"
+            self._print_next_commands(time.monotonic() - start)
+            if not self.config.viewer.quit_on_train_completion:
+                with contextlib.suppress(KeyboardInterrupt):
+                    self._train_complete_viewer()
+        self.shutdown()
+
+    def save_checkpoint(self, step: int) -> None:
+        state = self._reconstruction.state_dict() if self._reconstruction else None
+        steps, gaussians = self.config.max_num_iterations or 0, self.pipeline.state_dict()
+        checkpoint = Checkpoint(step, steps, gaussians, state, self._settings(), self._capture_digest())
+        checkpoint.save(self.checkpoint_dir, self.config.save_only_latest_checkpoint)
+
+    def _load_checkpoint(self) -> None:
+        """Done by `setup_optimizers`: nerfstudio's order would leave the optimisers with stale parameters."""
+
+    def _check_viewer_warnings(self) -> None:
+        """There is nothing to warn of."""
+
+    def _earlier_checkpoint(self) -> Checkpoint | None:
+        config = self.config
+        if config.resumes_in_place:
+            return Checkpoint.load(find_checkpoint(self.checkpoint_dir))
+        if config.load_dir is not None:
+            return Checkpoint.load(find_checkpoint(config.load_dir, config.load_step))
+        return Checkpoint.load(config.load_checkpoint) if config.load_checkpoint is not None else None
+
+    def _start(self) -> None:
+        from perceptual_laga.perceptual.seeding import seed_parameters
+
+        config, capture = self.config, self.pipeline.datamanager.capture
+        self.pipeline.model.hold(seed_parameters(capture, config.pipeline.model, config.device, config.machine.seed))
+        steps = config.max_num_iterations
+        self._reconstruction = self._plan(default_steps(config.device.type) if steps is None else steps)
+
+    def _resume(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.capture != self._capture_digest():
+            raise InputError(f"The checkpoint is of other photos or poses than {self.config.data}. Check --data.")
+        was = checkpoint.settings
+        if changed := [name for name, value in self._settings().items() if was.get(name, value) != value]:
+            options = " ".join(f"--pipeline.model.{name.replace('_', '-')} {was[name]}" for name in changed)
+            raise InputError(f"The checkpoint was made with {options}. Pass the same to carry it on.")
+        steps = self.config.max_num_iterations or checkpoint.steps
+        if steps < checkpoint.step:
+            raise InputError(f"--max-num-iterations counts from the start, and {checkpoint.step} steps are done.")
+        self.pipeline.load_pipeline(checkpoint.pipeline, checkpoint.step)
+        self.step = checkpoint.step
+        if checkpoint.reconstruction is not None:
+            self._reconstruction = self._plan(steps)
+            self._reconstruction.load_state_dict(checkpoint.reconstruction)
+
+    def _take_over(self, source: Path) -> None:
+        from perceptual_laga.plugin.existing import read_splat
+
+        config = self.config
+        gaussians = read_splat(source, self.pipeline.datamanager.capture, config.data, config.device)
+        config.pipeline.model.sh_degree = gaussians.sh_degree  # ns-export goes by this.
+        self.pipeline.model.hold(gaussians.tensors())
+
+    def _plan(self, steps: int) -> "Reconstruction":
+        from perceptual_laga.perceptual.training import Reconstruction
+
+        self.config.max_num_iterations = steps
+        model, photos = self.pipeline.model, self.pipeline.datamanager.train_dataset.photos
+        return Reconstruction(model.gauss_params, photos, model.config, steps, self.config.machine.seed)
+
+    def _settings(self) -> dict[str, str]:
+        return {name: str(getattr(self.config.pipeline.model, name)) for name in SETTINGS}
+
+    def _capture_digest(self) -> str:
+        """The scale stands for the poses. It is rounded, so that another machine's arithmetic gives the same."""
+        datamanager = self.pipeline.datamanager
+        names = [view.name for view in datamanager.train_dataset.photos.views]
+        return digest(names, f"{datamanager.capture.frame.scale:.3g}")
+
+    def _reconstruct(self) -> None:
+        """Steps until the plan ends or the run is told to stop, and leaves a checkpoint either way."""
+        if (reconstruction := self._reconstruction) is None:
+            return
+        saved = self.step
+        for _ in self._progress.track(range(self.step, self.config.max_num_iterations or 0), "Reconstructing"):
+            while self.training_state == "paused" and not self._stopping:
+                time.sleep(0.01)
+            if self._stopping:
+                break
+            start = time.perf_counter()
+            with self.train_lock:
+                loss = reconstruction.step()
+            self.step = reconstruction.steps_done
+            self._show(loss, time.perf_counter() - start)
+            if step_check(self.step, self.config.steps_per_save):
+                self.save_checkpoint(saved := self.step)
+        if saved != self.step:
+            self.save_checkpoint(self.step)
+        if not reconstruction.finished:
+            raise KeyboardInterrupt
+        self._reconstruction = None  # The language stage can use the optimisers' memory.
+
+    @property
+    def _stopping(self) -> bool:
+        return bool(self._interruption.signal) or self.stop_training
+
+    def _show(self, loss: torch.Tensor, seconds: float) -> None:
+        """Feeds the viewer and the loggers. With neither at work, it never waits for the device."""
+        rays = self.pipeline.datamanager.get_train_rays_per_batch()
+        writer.put_time(writer.EventName.ITER_TRAIN_TIME, seconds, self.step, update_eta=True)
+        writer.put_time(writer.EventName.TRAIN_RAYS_PER_SEC, rays / seconds, self.step)
+        if self.viewer_state is not None and self.viewer_state.render_statemachines:
+            self._update_viewer_state(self.step)
+            time.sleep(0.001)  # Python's locks are not fair: without this, a waiting render may never get its turn.
+        if writer.EVENT_WRITERS:
+            if step_check(self.step, self.config.logging.steps_per_log):
+                writer.put_scalar("Train Loss", float(loss), self.step)
+                writer.put_scalar("Train Metrics Dict/gaussian_count", self.pipeline.model.num_points, self.step)
+            with self.train_lock:
+                self.eval_iteration(self.step)
+        writer.write_out_storage()
+
+    def _finish(self) -> None:
+        """Makes the folder enough for `Scene.load`."""
+        from perceptual_laga.scene.run import has_language, save_language, save_splat
+
+        gaussians, capture = self.pipeline.model.gaussians, self.pipeline.datamanager.capture
+        save_splat(self.base_dir, gaussians, capture.photos.views, capture.frame)
+        if self._language is not None and not has_language(self.base_dir):
+            field = self._language.build(gaussians, capture.photos.training(), self.config.machine.seed, self._progress)
+            save_language(self.base_dir, field)
+
+    @contextlib.contextmanager
+    def _ending_plainly(self) -> Iterator[None]:
+        """Bad input, a full disk and a signal each end the command with a message and a status, not a traceback."""
+        with reported(), self._interruption.watch():
+            try:
+                yield
+            except KeyboardInterrupt:
+                print(f"Stopped at step {self.step}.{self._how_to_resume()}", file=sys.stderr)
+                sys.exit(128 + (self._interruption.signal or signal.SIGINT))
+            except (InputError, OSError) as error:
+                raise InputError(f"{error}{self._how_to_resume() if self.step else ''}") from error
+
+    def _how_to_resume(self) -> str:
+        return f"\nTo carry on:\n  {self.config.resume_command}" if self.config.resumes_in_place else ""
+
+    def _print_plan(self) -> None:
+        views = self.pipeline.datamanager.capture.photos.views
+        training = self.pipeline.datamanager.train_dataset.photos.views
+        largest = max((view.camera for view in training), key=lambda camera: camera.width * camera.height)
+        print(
+            f"{self.config.method_name} on {self.device}: {len(training)} photos of up to "
+            f"{largest.width}x{largest.height} pixels, and {len(views) - len(training)} held out."
+        )
+        if self._reconstruction is not None:
+            print(self._reconstruction.plan.describe())
+        print(f"Starting at step {self.step}, with {self.pipeline.model.num_points:,} Gaussians.")
+        print(*getattr(self.viewer_state, "viewer_info", ()), sep="\n", flush=True)
+
+    def _print_next_commands(self, seconds: float) -> None:
+        run, config = shlex.quote(str(self.base_dir)), shlex.quote(str(self.config.file))
+        query = f'perceptual-laga query {run} "a thing to find"'
+        add_language = f"ns-train perceptual-laga --data {shlex.quote(str(self.config.data))} --pipeline.splat {run}"
+        print(
+            f"\nFinished in {seconds // 60:.0f} min {int(seconds % 60)} s, with {self.pipeline.model.num_points:,} "
+            f"Gaussians. The run is {self.base_dir}\nNext:",
+            add_language if self._language is None else query,
+            f"perceptual-laga view {run}",
+            f"ns-eval --load-config {config}",
+            sep="\n  ",
+            flush=True,
+        )
