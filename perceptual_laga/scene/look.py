@@ -3,6 +3,8 @@
 import colorsys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from perceptual_laga import compute
+from perceptual_laga.scene.media import write_picture
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.gaussians import Gaussians
 
@@ -31,6 +34,10 @@ class Picture:
     depth: Float[np.ndarray, "height width"]
     """Along the camera's axis, in the capture's units. Zero where nothing is seen."""
     alpha: Float[np.ndarray, "height width"]
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes the colours as a .png or .jpg file."""
+        write_picture(Path(path), self.color)
 
 
 @dataclass(frozen=True, eq=False)

@@ -176,6 +176,8 @@ class Scene:
         matrix = torch.tensor(np.asarray(pose, dtype=float))
         if matrix.shape != (4, 4) or not matrix.isfinite().all():
             raise InputError("A camera's pose must be a 4x4 matrix of finite numbers.")
+        if not torch.allclose(matrix[:3, :3] @ matrix[:3, :3].T, torch.eye(3).double(), atol=1e-3):
+            raise InputError("A camera's pose must be a rotation and a position, with no scale.")
         if min(width, height) < 1 or not 0 < fov < 180:
             raise InputError("A camera needs a width and height of 1 or more, and a fov between 0 and 180 degrees.")
         focal = height / 2 / math.tan(math.radians(fov) / 2)
@@ -213,6 +215,7 @@ class Scene:
         return pixel if isinstance(pixel, Camera) else pixel.pinhole(self._view(str(view)).camera.world_to_camera)
 
     def _aligned(self, view: str | Camera, draw: Callable[[Camera], Planes]) -> Planes:
+        compute.require(self.gaussians.device)
         if isinstance(view, Camera):
             return draw(view).cpu()
         photo = self._view(view)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Literal, get_args
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int32
-from PIL import Image
 from torch import Tensor
 
 from perceptual_laga import compute
 from perceptual_laga.errors import InputError
 from perceptual_laga.language.field import LEVELS
 from perceptual_laga.progress import Progress
+from perceptual_laga.scene import media
 from perceptual_laga.scene.framing import Framing
 from perceptual_laga.scene.inventory import Box, SceneObject
 from perceptual_laga.scene.look import Look, Picture
@@ -23,7 +23,6 @@ from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.ply import write_ply
 from perceptual_laga.splat.spz import write_spz
 from perceptual_laga.splat.transform import export_origin, to_capture
-from perceptual_laga.storage import atomic
 
 if TYPE_CHECKING:
     from perceptual_laga.language.query import Answer
@@ -175,9 +174,8 @@ class Selection:
     def export(self, path: str | PathLike[str]) -> None:
         """Writes the selected Gaussians as a .ply or .spz file, in the capture's coordinates."""
         path, origin = Path(path), export_origin(self.scene.frame)
+        media.check_suffix(path, ".ply", ".spz")
         kind = path.suffix.lower()
-        if kind not in (".ply", ".spz"):
-            raise InputError(f"{path} must end in .ply or .spz.")
         if kind == ".spz" and any(origin):
             raise InputError(f"{path} cannot hold positions as far from zero as this capture's. Export a .ply.")
         self._require(f"cannot be exported to {path}")
@@ -197,8 +195,13 @@ class Selection:
     def save_masks(self, folder: str | PathLike[str], isolated: bool = False) -> None:
         """Writes every photo's `mask`, white on black: that of cam0/1.jpg goes to `folder`/cam0/1.jpg.png."""
         for name in Progress().track(self.scene.photo_names, "Writing masks"):
-            with atomic(Path(folder) / f"{name}.png") as draft:
-                Image.fromarray(self.mask(name, isolated) * np.uint8(255)).save(draft)
+            media.write_picture(Path(folder) / f"{name}.png", self.mask(name, isolated))
+
+    def save_orbit(self, path: str | PathLike[str], style: Style = "highlight", seconds: float = 4.0) -> None:
+        """Writes an .mp4 video of one `orbit`."""
+        look, cameras = self.look(style), self.orbit(max(1, round(seconds * media.FRAMES_A_SECOND)))
+        frames = (self.scene.render(camera, look).color for camera in Progress().track(cameras, "Rendering"))
+        media.write_video(Path(path), frames)
 
     def _described(self, ids: Iterable[int]) -> list[SceneObject]:
         scores = self.scores

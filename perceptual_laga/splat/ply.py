@@ -1,7 +1,7 @@
 """The PLY layout of the original 3DGS program, which nearly every splat tool reads and writes."""
 
 import io
-import warnings
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +13,8 @@ from perceptual_laga.errors import InputError
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.transform import ZERO, Point
 from perceptual_laga.storage import atomic
+
+logger = logging.getLogger(__name__)
 
 _LONGEST_HEADER = 1 << 16
 _ROWS_AT_ONCE = 1 << 13
@@ -86,7 +88,7 @@ def read_ply(path: Path) -> Ply:
             f"{path} is not a usable splat: {error}. Export it again as an uncompressed 3DGS PLY."
         ) from error
     if lost := header.count - len(gaussians):
-        warnings.warn(f"Left out {lost} of the Gaussians in {path}: they hold NaN or infinite values.", stacklevel=2)
+        logger.warning("Left out %d of the Gaussians in %s: they hold NaN or infinite values.", lost, path)
     return Ply(gaussians, header.origin, header.comments)
 
 

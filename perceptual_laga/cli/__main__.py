@@ -1,0 +1,5 @@
+import sys
+
+from perceptual_laga.cli import main
+
+sys.exit(main())
