@@ -13,12 +13,12 @@ from perceptual_laga.splat.camera import Camera
 
 TABLE_HEIGHT = 0.5
 """The table's top is the plane z = 0."""
-PALETTE = np.array([(0.72, 0.16, 0.17), (0.1, 0.55, 0.58), (0.18, 0.36, 0.68), (0.2, 0.44, 0.3), (0.46, 0.27, 0.52)])
+PALETTE = np.array([(0.46, 0.27, 0.52), (0.1, 0.55, 0.58), (0.18, 0.36, 0.68), (0.2, 0.44, 0.3), (0.7, 0.24, 0.42)])
 WALL_COLORS = np.array([(0.66, 0.76, 0.7), (0.68, 0.76, 0.83), (0.83, 0.75, 0.66)])
 
 
 def arrange(rng: Generator) -> list[Surface]:
-    *cloths, glaze, plastic = rng.permutation(PALETTE)
+    plastic, *cloths = rng.permutation(PALETTE)[:4]
     covers = [
         ("cat", skimage.data.chelsea(), "CATS"),
         ("astronaut", skimage.data.astronaut(), "IN ORBIT"),
@@ -28,7 +28,7 @@ def arrange(rng: Generator) -> list[Surface]:
     others = [
         things.apple(rng),
         things.apple(rng),
-        things.mug(glaze),
+        things.mug(),
         things.banana(rng),
         things.rubber_duck(),
         things.soccer_ball(),

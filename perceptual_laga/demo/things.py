@@ -24,7 +24,8 @@ def apple(rng: Generator) -> list[Surface]:
     return named("apple", [fruit, painted(stalk, BROWN), painted(leaf, (0.27, 0.52, 0.16), 0.2)])
 
 
-def mug(glaze: ArrayLike) -> list[Surface]:
+def mug() -> list[Surface]:
+    glaze = (0.8, 0.13, 0.14)
     outside = lathe([(0, 0), (0.036, 0), (0.044, 0.008), (0.046, 0.04), (0.046, 0.08), (0.046, 0.104)])
     inside = lathe([(0.046, 0.104), (0.0435, 0.107), (0.041, 0.104), (0.041, 0.092), (0.041, 0.08)])
     coffee = lathe([(0.042, 0.086), (0.02, 0.086), (0, 0.086)])

@@ -130,7 +130,7 @@ def _read_lerf_ovs(folder: Path) -> PhotoLabels:
     for path in sorted(folder.glob(_LERF_FILES)):
         try:
             name, labels = _parse_lerf_ovs(path.read_bytes())
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+        except (OSError, ValueError, OverflowError, LookupError, TypeError, AttributeError) as error:
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{path} is not a LERF-OVS label file: {fault}. Mend it or move it away.") from error
         if name in photos:

@@ -84,7 +84,14 @@ def test_labels_of_another_shape_than_the_photo_are_refused(tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [('"objects"', '"shapes"'), ("64", "64000000"), ("[10, 10]", "[NaN, 10]"), ("[10, 10]", "[10]"), ("}]}", "")],
+    [
+        ('"objects"', '"shapes"'),
+        ("64", "64000000"),
+        ("64", "Infinity"),
+        ("[10, 10]", "[NaN, 10]"),
+        ("[10, 10]", "[10]"),
+        ("}]}", ""),
+    ],
 )
 def test_a_damaged_json_file_is_refused_by_name(tmp_path, old, new):
     path = write_lerf(tmp_path, [("chair", CHAIR)]) / "a.jpg.json"
