@@ -35,4 +35,5 @@ def splat_run(tiny_capture, tmp_path_factory):
 @pytest.fixture(scope="session")
 def laga_run(tiny_capture, tmp_path_factory):
     """The folder of a finished perceptual-laga run on `tiny_capture`."""
-    return train("perceptual-laga", tmp_path_factory.mktemp("outputs"), "--data", tiny_capture, *SHORT)
+    options = (*SHORT, "--pipeline.language.key-photos", 2)
+    return train("perceptual-laga", tmp_path_factory.mktemp("outputs"), "--data", tiny_capture, *options)

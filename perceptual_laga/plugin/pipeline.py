@@ -54,6 +54,8 @@ class PerceptualPipeline(VanillaPipeline):
 
     def __init__(self, config: PerceptualPipelineConfig, device: torch.device | str, **kwargs: Any) -> None:
         super().__init__(config, device, **kwargs)
+        if self.test_mode != "inference":  # ns-export renders nothing.
+            compute.require(self.device)
         self.model.queries.attach(config.run)
 
     @reported()
@@ -63,7 +65,6 @@ class PerceptualPipeline(VanillaPipeline):
         """Scores the held-out photos. LPIPS and queries need pretrained models, so they wait until training is over."""
         from perceptual_laga.evaluation.lpips import Lpips
 
-        compute.require(self.device)
         lpips = Lpips(self.device) if step is None else None
         dataset, scores = self.datamanager.eval_dataset, defaultdict(list)
         self.model.get_outputs_for_camera(dataset.cameras[:1])  # The first render loads kernels, and is not timed.

@@ -79,7 +79,7 @@ class RunConfig(TrainerConfig):
         if self.started_in is not None and not self.file.exists():
             self.output_dir = self.started_in / self.output_dir
             self.data = self.pipeline.datamanager.data = self.started_in / self.pipeline.datamanager.data
-            self.pipeline.run = self.get_base_dir()
+            self.pipeline.run = self.started_in / self.pipeline.run
 
     @property
     def file(self) -> Path:
@@ -126,6 +126,8 @@ class RunConfig(TrainerConfig):
         if datamanager.longest_side is None and not getattr(datamanager.dataparser, "downscale_factor", None):
             datamanager.longest_side = default_longest_side(self.device.type)
         self.set_timestamp()
+        if self.started_in is not None and self.pipeline.run == self.get_base_dir() and not self.file.exists():
+            raise InputError(f"The run is no longer in {self.pipeline.run}. Move it back, or give it to --load-dir.")
         self.pipeline.run = self.get_base_dir()
         self._check_options()
         if self.file.exists() and not self.resumes_in_place:

@@ -15,7 +15,6 @@ from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
 
-from perceptual_laga import compute
 from perceptual_laga.errors import InputError
 from perceptual_laga.perceptual.settings import default_steps
 from perceptual_laga.plugin.checkpoint import Checkpoint, find_checkpoint
@@ -54,7 +53,6 @@ class PerceptualTrainer(Trainer):
 
     def setup_optimizers(self) -> Optimizers:
         """Called once the capture is read, before the viewer starts. The core owns its optimisers."""
-        compute.require(self.config.device)
         checkpoint = self._earlier_checkpoint()
         if checkpoint is not None:
             self._resume(checkpoint)

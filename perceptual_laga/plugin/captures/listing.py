@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from jaxtyping import Float64, UInt8
-from nerfstudio.cameras.camera_utils import rotation_matrix_between
 from torch import Tensor
 
 from perceptual_laga.errors import InputError
@@ -70,12 +69,14 @@ class Listing:
 
     def frame(self) -> Frame:
         """As in nerfstudio: the cameras' mean at the origin, their mean up along z, and all inside the unit cube."""
+        from scipy.spatial.transform import Rotation  # Slow to import.
+
         poses = torch.stack([_rigid(entry.pose) for entry in self.entries])
         poses = poses[poses.isfinite().flatten(1).all(dim=1)]
         if len(poses) == 0:
             return Frame.identity()
-        origin, up, z = poses[:, :, 3].mean(dim=0), poses[:, :, 1].mean(dim=0).float(), torch.tensor([0.0, 0.0, 1.0])
-        rotation = nearest_rotation(rotation_matrix_between(up if up.norm() > 1e-3 else z, z))
+        origin, up, z = poses[:, :, 3].mean(dim=0), poses[:, :, 1].mean(dim=0), [0, 0, 1]
+        rotation = torch.from_numpy(Rotation.align_vectors(z, up.tolist() if up.norm() > 1e-3 else z)[0].as_matrix())
         reach = float(((poses[:, :, 3] - origin) @ rotation.T).abs().max())
         if len(points := self.seeds.finite().points):
             reach = max(reach, float((points - origin).norm(dim=1).median()) / FURTHEST_SCENE)
