@@ -15,7 +15,7 @@ import numpy as np
 from perceptual_laga.cli import tables
 from perceptual_laga.errors import InputError
 from perceptual_laga.scene import Scene, Selection
-from perceptual_laga.scene.media import check_suffix
+from perceptual_laga.scene.media import PICTURES, SPLATS, VIDEOS, check_suffix
 from perceptual_laga.scene.run import find_run, has_language
 from perceptual_laga.scene.selection import Style
 from perceptual_laga.storage import atomic
@@ -61,6 +61,8 @@ def query(
 ) -> None:
     if picture and negatives:
         raise InputError("--not goes with a text, not with --picture.")
+    if export:
+        check_suffix(export, *SPLATS)
     scene = Scene.load(run)
     found = scene.query_picture(picture, strictness) if picture else scene.query(text or "", negatives, strictness)
     asked = text or str(picture)
@@ -98,6 +100,9 @@ def export(
     strictness: float,
     ids: Path | None,
 ) -> None:
+    check_suffix(out, *SPLATS)
+    if ids:
+        check_suffix(ids, ".npy")
     scene = Scene.load(run)
 
     def named(texts: list[str], numbers: list[int]) -> list[Selection]:
@@ -109,7 +114,6 @@ def export(
     if not kept:
         raise InputError(f"--remove leaves nothing to write to {out}.")
     if ids:
-        check_suffix(ids, ".npy")
         with atomic(ids) as draft, draft.open("wb") as file:
             np.save(file, kept.object_ids())
     _export(kept, out)
@@ -126,7 +130,8 @@ def render(
     photo: str | None,
     seconds: float,
 ) -> None:
-    video = out.suffix.lower() == ".mp4"
+    check_suffix(out, *PICTURES, *VIDEOS)
+    video = out.suffix.lower() in VIDEOS
     if video and photo:
         raise InputError("--photo gives a still. Write to a .png or .jpg file, or leave it out for an orbit.")
     scene = Scene.load(run)

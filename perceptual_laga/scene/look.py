@@ -78,7 +78,7 @@ class Look:
 def _highlight(color: Planes, share: Planes) -> Planes:
     """The selection as it is, inside an outline, with all else dimmed."""
     inside = (share > 0.5).float()
-    reach = 1 + max(share.shape) // 600
+    reach = 1 + max(share.shape) // 400
     outline = torch.nn.functional.max_pool2d(inside, 2 * reach + 1, stride=1, padding=reach) - inside
     lit = torch.lerp(0.4 * torch.lerp(color, _grey(color), 0.6), color, (2 * share - 0.5).clamp(0, 1))
     return torch.lerp(lit, color.new_tensor(_ACCENT)[:, None, None], outline)

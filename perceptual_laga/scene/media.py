@@ -1,4 +1,4 @@
-"""Pictures and videos as files."""
+"""The kinds of file that a scene writes, and the writing of pictures and videos."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,6 +10,7 @@ from PIL import Image
 from perceptual_laga.errors import InputError
 from perceptual_laga.storage import atomic
 
+PICTURES, VIDEOS, SPLATS = (".png", ".jpg", ".jpeg"), (".mp4",), (".ply", ".spz")
 FRAMES_A_SECOND = 30
 
 
@@ -20,7 +21,7 @@ def check_suffix(path: Path, *suffixes: str) -> None:
 
 def write_picture(path: Path, pixels: Shaped[np.ndarray, "height width *channels"]) -> None:
     """Writes values from 0 to 1, or a mask, in the format that the name ends in."""
-    check_suffix(path, ".png", ".jpg", ".jpeg")
+    check_suffix(path, *PICTURES)
     with atomic(path) as draft:
         _image(pixels).save(draft, quality=95)
 
@@ -29,7 +30,7 @@ def write_video(path: Path, frames: Iterable[Shaped[np.ndarray, "height width 3"
     """Writes H.264 that browsers play. PyAV brings its own FFmpeg."""
     import av  # Slow to import.
 
-    check_suffix(path, ".mp4")
+    check_suffix(path, *VIDEOS)
     with atomic(path) as draft, av.open(str(draft), "w") as video:
         stream = video.add_stream("libx264", FRAMES_A_SECOND, {"crf": "18"})
         for index, pixels in enumerate(frames):

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -19,6 +18,7 @@ from torch import Tensor
 from perceptual_laga import compute
 from perceptual_laga.errors import InputError
 from perceptual_laga.language.field import LEVELS, LanguageField
+from perceptual_laga.language.query import Matcher
 from perceptual_laga.scene import framing, run
 from perceptual_laga.scene.inventory import Box, Inventory, SceneObject
 from perceptual_laga.scene.look import Look, Picture, Planes
@@ -26,9 +26,6 @@ from perceptual_laga.scene.selection import Selection
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.view import Frame, View
-
-if TYPE_CHECKING:
-    from perceptual_laga.language.query import Matcher
 
 _NEIGHBOURS = 8
 """The Gaussians that vote on which object a pixel or a point belongs to."""
@@ -229,9 +226,7 @@ class Scene:
         return self.views[name]
 
     @cached_property
-    def _matcher(self) -> "Matcher":
-        from perceptual_laga.language.query import Matcher
-
+    def _matcher(self) -> Matcher:
         return Matcher(self.field, self.gaussians.device)
 
     def __repr__(self) -> str:

@@ -14,6 +14,7 @@ from torch import Tensor
 from perceptual_laga import compute
 from perceptual_laga.errors import InputError
 from perceptual_laga.language.field import LEVELS
+from perceptual_laga.language.query import Answer
 from perceptual_laga.progress import Progress
 from perceptual_laga.scene import media
 from perceptual_laga.scene.framing import Framing
@@ -25,7 +26,6 @@ from perceptual_laga.splat.spz import write_spz
 from perceptual_laga.splat.transform import export_origin, to_capture
 
 if TYPE_CHECKING:
-    from perceptual_laga.language.query import Answer
     from perceptual_laga.scene.scene import Scene
 
 Style = Literal["highlight", "heat", "isolate", "hide", "objects"]
@@ -45,7 +45,7 @@ class Selection:
     """Those of `objects`."""
     scores: Float[Tensor, "objects"] | None = None
     """Of all the scene's objects, if a query or a pixel chose among them."""
-    answer: "Answer | None" = None
+    answer: Answer | None = None
 
     @classmethod
     def of(cls, scene: "Scene", ids: Iterable[int], scores: Float[Tensor, "objects"] | None = None) -> "Selection":
@@ -53,7 +53,7 @@ class Selection:
         return cls(scene, scene.field.objects.gaussians_of(unique), tuple(unique), scores)
 
     @classmethod
-    def matching(cls, scene: "Scene", answer: "Answer", strictness: float) -> "Selection":
+    def matching(cls, scene: "Scene", answer: Answer, strictness: float) -> "Selection":
         if not 0 <= strictness <= 1:
             raise InputError(f"The strictness is {strictness}. Give a number from 0 to 1.")
         return replace(cls.of(scene, answer.matches(strictness), answer.scores.cpu()), answer=answer)
@@ -174,7 +174,7 @@ class Selection:
     def export(self, path: str | PathLike[str]) -> None:
         """Writes the selected Gaussians as a .ply or .spz file, in the capture's coordinates."""
         path, origin = Path(path), export_origin(self.scene.frame)
-        media.check_suffix(path, ".ply", ".spz")
+        media.check_suffix(path, *media.SPLATS)
         kind = path.suffix.lower()
         if kind == ".spz" and any(origin):
             raise InputError(f"{path} cannot hold positions as far from zero as this capture's. Export a .ply.")

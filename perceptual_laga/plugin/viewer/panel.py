@@ -34,7 +34,8 @@ class Panel:
         self.look: Look | None = None
         self._viewer = viewer
         self._source = source
-        self._session: Session
+        self._ready = False
+        self._session: Session  # Once ready.
         self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._rows: list[viser.GuiButtonHandle] = []
 
@@ -44,18 +45,14 @@ class Panel:
             self._text = gui.add_text("Find", "")
             self._strictness = gui.add_slider("Strictness", 0.0, 1.0, 0.01, 0.5, marks=())
             self._style = gui.add_dropdown("Show", STYLES)
-            self._add_buttons(
-                "Select",
-                Click=self._await_click,
-                Whole=lambda _: self._session.step_up(),
-                Parts=lambda _: self._session.step_down(),
-            )
+            self._add_buttons("Select", Click=self._await_click, Clear=lambda _: self._leave_query(Session.clear))
+            self._add_buttons("Level", Up=lambda _: self._session.step_up(), Down=lambda _: self._session.step_down())
             self._add_buttons(
                 "Edit",
-                Isolate=lambda _: self._edit(self._session.isolate),
-                Hide=lambda _: self._edit(self._session.hide),
-                Undo=lambda _: self._session.undo(),
+                Isolate=lambda _: self._leave_query(Session.isolate),
+                Hide=lambda _: self._leave_query(Session.hide),
             )
+            self._add_buttons("History", Undo=lambda _: self._leave_query(Session.undo))
             self._add_buttons(
                 "Download",
                 Selection=lambda client: _download(client, self._session.selected(), "selection.ply"),
@@ -64,39 +61,42 @@ class Panel:
             self._status = gui.add_markdown("")
             self._thumbnails = gui.add_markdown("")
 
-        # Events without a client are our own clearing of the box.
-        self._text.on_update(lambda event: event.client and self._jobs.put(self._search))
+        # An event without a client is our own clearing of the box.
+        self._text.on_update(lambda event: self._jobs.put(self._search) if event.client else None)
         self._strictness.on_update(lambda _: self._jobs.put(self._search) if self._text.value.strip() else None)
-        self._style.on_update(lambda _: self._jobs.put(lambda: None))
+        self._style.on_update(lambda _: self._jobs.put(self._show))
         viewer.viser_server.on_client_connect(self._greet)
         threading.Thread(target=self._serve, name="query panel", daemon=True).start()
 
     def _add_buttons(self, label: str, **actions: Callable[[viser.ClientHandle], None]) -> None:
         group = self._gui.add_button_group(label, list(actions))
+        group.value = ""  # viser reports a press only if it changes the group's value.
 
         @group.on_click
         def _(event: viser.GuiEvent) -> None:
-            if hasattr(self, "_session") and event.client is not None:
-                self._jobs.put(partial(actions[group.value], event.client))
+            if event.client is not None:
+                action, group.value = actions.get(group.value), ""
+                if action and self._ready:
+                    self._jobs.put(partial(action, event.client))
 
     def _greet(self, client: viser.ClientHandle) -> None:
         """Starts a tab that opens on a finished run at a photo, and leaves one that watches training where it is."""
-        if self._source.progress is None or hasattr(self, "_session"):
+        if self._source.progress is None or self._ready:
             self._jobs.put(lambda: flight.start_at_a_photo(client, self._session.scene))
 
     # The working thread
 
     def _serve(self) -> None:
-        self._session = self._wait_for_language()
+        self._session, self._ready = self._wait_for_language(), True
         self._jobs.put(self._warm_up)
         shown = None
         while True:
             job = self._jobs.get()
             try:
                 job()
-                if shown != (wanted := (self._session.state, self._style.value)):
+                if shown is not self._session.state:
+                    shown = self._session.state
                     self._show()
-                    shown = wanted
             except InputError as error:
                 self._say(str(error))
             except Exception as error:  # The panel must outlive one action's bug.
@@ -120,7 +120,7 @@ class Panel:
         self._say(self._session.state.message)
 
     def _search(self) -> None:
-        # Reading the box now skips the keystrokes that piled up during the last search.
+        # Reading the widgets now skips the keystrokes that piled up during the last search.
         self._session.search(self._text.value, self._strictness.value)
 
     def _await_click(self, client: viser.ClientHandle) -> None:
@@ -135,11 +135,11 @@ class Panel:
     def _click(self, client: viser.ClientHandle, across: float, down: float) -> None:
         camera = flight.camera_of(self._viewer, client)
         with self._viewer.train_lock or contextlib.nullcontext():  # The renderer serves one thread at a time.
-            self._session.click(camera, across * camera.width, down * camera.height)
-        self._text.value = ""
+            self._leave_query(lambda session: session.click(camera, across * camera.width, down * camera.height))
 
-    def _edit(self, edit: Callable[[], None]) -> None:
-        edit()
+    def _leave_query(self, action: Callable[[Session], None]) -> None:
+        """Does something after which the text in the box would no longer describe the selection."""
+        action(self._session)
         self._text.value = ""
 
     def _choose(self, id: int, client: viser.ClientHandle) -> None:

@@ -40,13 +40,16 @@ class Session:
     def search(self, text: str, strictness: float) -> None:
         """Selects the matches of `text`. The model is asked only if the text has changed."""
         if not text.strip():
-            self._select(self.scene.select(), _INVITATION)
+            self.clear()
             return
         if self._asked is None or text != self._text:
             self._asked, self._text = self.scene.query(text), text
         found = self._asked.with_strictness(strictness)
         count = f"{len(found.ids)} {'match' if len(found.ids) == 1 else 'matches'}"
         self._select(found, f"{count} for “{text}”." if found else f"No match for “{text}”. These come nearest:")
+
+    def clear(self) -> None:
+        self._select(self.scene.select(), _INVITATION)
 
     def click(self, camera: Camera, x: float, y: float) -> None:
         """Selects the object at a pixel of the edited scene, at the level that the last click was stepped to."""
@@ -101,7 +104,7 @@ class Session:
             look = selection.look("highlight")
         else:
             return kept.look("isolate") if self._history else None
-        return look.only(kept.chosen)
+        return look.only(kept.chosen) if self._history else look
 
     def _selection(self) -> Selection:
         if not self.state.selection:

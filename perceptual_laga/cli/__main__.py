@@ -1,5 +1,0 @@
-import sys
-
-from perceptual_laga.cli import main
-
-sys.exit(main())

@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+from perceptual_laga.splat.ply import read_ply
+from tests.plugin.viewer.browser import Tab, chromium, serving, until
+from tests.scene import toy
+
+MARKUP = "import {1+1} <img src=x onerror=alert(1)> ![a](x.png) **b** 猫é"
+
+
+@pytest.fixture
+def browser():
+    with chromium() as context:
+        yield context
+
+
+def test_a_user_finds_clicks_edits_and_downloads_in_a_run_without_its_photos(browser, tmp_path):
+    with serving(tmp_path / "log", "perceptual-laga", "view", toy.save(tmp_path / "run"), "--port") as address:
+        tab = Tab(browser, address)
+        expect(tab.box).to_be_in_viewport()
+
+        tab.box.fill(MARKUP)
+        tab.says(f"“{MARKUP}”")
+        tab.box.fill("fire engine")
+        tab.says("No match")
+        expect(tab.rows).to_have_count(5)
+
+        tab.box.fill("a cup of coffee")
+        tab.says("1 match for “a cup of coffee”")
+        expect(tab.rows).to_contain_text(["coffee cup · whole"])
+        expect(tab.page.get_by_alt_text("thumbnail")).to_have_count(1)
+        far = until(tab.outline, "the cup is outlined")
+        tab.rows.click()
+        near = until(lambda: (box := tab.outline()) and box.width > 2.3 * far.width and box, "the camera has flown")
+
+        tab.press("Click")
+        tab.says("Now click")
+        tab.page.mouse.click(near.left + 0.25 * near.width, near.top + 0.25 * near.height)
+        tab.says("Selected coffee cup, a whole.")
+        for reached in ("cup, a part", "rim, a subpart"):
+            tab.press("Down")
+            tab.says(reached)
+
+        tab.press("Hide")
+        tab.says("Hid the selection")
+        x, y = near.left + near.width // 4, near.top + near.height // 4
+        until(lambda: not tab.outline() and np.ptp(tab.picture()[y, x]) < 20, "the grey wall shows through")
+        with tab.page.expect_download() as download:
+            tab.press("Scene")
+        assert len(read_ply(download.value.path()).gaussians) == len(toy.gaussians()) - toy.CARD // 4
+
+        tab.press("Undo")
+        tab.says("rim, a subpart")
+        Tab(browser, address).says("rim, a subpart")
+
+
+def test_under_ns_train_a_query_waits_for_training_and_is_then_answered(browser, tiny_capture, tmp_path):
+    options = ["--data", tiny_capture, "--output-dir", tmp_path, "--max-num-iterations", 60, "--start-paused", True]
+    options += ["--pipeline.language.key-photos", 3, "--viewer.websocket-port"]
+    with serving(tmp_path / "log", "ns-train", "perceptual-laga", *options) as address:
+        tab = Tab(browser, address)
+        tab.box.fill("table")
+        tab.says("Still training: Reconstructing, 0% done.")
+        tab.press("Resume Training")
+        tab.says("for “table”")
+        expect(tab.rows.first).to_be_visible()
