@@ -185,8 +185,12 @@ def _train_demo(folder: Path, options: Sequence[str]) -> None:
     arguments = ["perceptual-laga", "--data", str(capture), "--output-dir", str(folder.parent)]
     arguments += ["--experiment-name", folder.name, "--vis", "none", *options]
     _tell(f"$ ns-train {shlex.join(arguments)}")
-    status = subprocess.run([sys.executable, "-m", "nerfstudio.scripts.train", *arguments], check=False).returncode
-    if status or not _finished_runs(folder):
+    training = subprocess.Popen([sys.executable, "-m", "nerfstudio.scripts.train", *arguments])
+    try:
+        training.wait()
+    finally:  # Ctrl-C reaches ns-train too, and it saves before it leaves.
+        training.wait()
+    if training.returncode or not _finished_runs(folder):
         raise InputError(f"ns-train left no finished run in {folder}. Its messages, above, say why.")
 
 

@@ -21,7 +21,7 @@ _LEAST_SWING = math.radians(10)
 
 def up_of(cameras: list[Camera]) -> Float[Tensor, "3"]:
     """The mean of the cameras' up directions."""
-    return normalize(-sum(camera.world_to_camera[1, :3] for camera in cameras), dim=0)
+    return normalize(-torch.stack([camera.world_to_camera[1, :3] for camera in cameras]).sum(dim=0), dim=0)
 
 
 def aimed(position: Float[Tensor, "3"], target: Float[Tensor, "3"], up: Float[Tensor, "3"]) -> Float[Tensor, "4 4"]:

@@ -242,5 +242,5 @@ def _phrases(texts: Sequence[str]) -> list[str]:
 def _point(point: ArrayLike) -> Float64[Tensor, "3"]:
     tensor = torch.tensor(np.asarray(point, dtype=float))
     if tensor.shape != (3,) or not tensor.isfinite().all():
-        raise InputError(f"{point} is not a point. Give three finite numbers.")
+        raise InputError(f"{point!r} is not a point. Give three finite numbers.")
     return tensor

@@ -74,10 +74,13 @@ class Panel:
 
         @group.on_click
         def _(event: viser.GuiEvent) -> None:
-            if event.client is not None:
-                action, group.value = actions.get(group.value), ""
-                if action and self._ready:
-                    self._jobs.put(partial(action, event.client))
+            if event.client is not None and (action := actions.get(group.value)):
+                group.value = ""
+                self._queue(action, event)
+
+    def _queue(self, action: Callable[[viser.ClientHandle], None], event: viser.GuiEvent) -> None:
+        if self._ready and event.client is not None:
+            self._jobs.put(partial(action, event.client))
 
     def _greet(self, client: viser.ClientHandle) -> None:
         """Starts a tab that opens on a finished run at a photo, and leaves one that watches training where it is."""
@@ -160,7 +163,7 @@ class Panel:
     def _add_row(self, found: SceneObject, scored: bool) -> viser.GuiButtonHandle:
         score = f" · {found.score:.2f}" if scored and found.score is not None else ""
         row = self._gui.add_button(f"{found.name} · {found.level} {found.id}{score}", color="gray")
-        row.on_click(lambda event: self._jobs.put(partial(self._choose, found.id, event.client)))
+        row.on_click(lambda event: self._queue(partial(self._choose, found.id), event))
         return row
 
     def _say(self, message: str) -> None:

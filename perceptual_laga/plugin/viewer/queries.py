@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import get_args
+from typing import cast, get_args
 
 import torch
 from nerfstudio.cameras.cameras import Cameras
@@ -22,6 +22,7 @@ from perceptual_laga.plugin.viewer.source import Source
 from perceptual_laga.progress import Progress
 from perceptual_laga.scene.look import Look
 from perceptual_laga.scene.selection import Style
+from perceptual_laga.splat.camera import Camera
 
 Outputs = dict[str, Tensor]
 
@@ -56,10 +57,11 @@ class Queries(ViewerControl):
         if self._panel is not None and isinstance(threading.current_thread(), RenderStateMachine):
             # The viewer aborts a frame by raising at any Python line, which would break an import or a compilation.
             sys.settrace(None)
-            look, background = self._panel.look, self.viewer.get_model().background_color
+            look, background = self._panel.look, cast(Tensor, self.viewer.get_model().background_color)
             return plain(camera, crop) if look is None else draw(look, camera, crop, background)
         outputs = plain(camera, crop)
-        return _WithQueries(outputs, lambda name: draw(self._look(name), camera, crop, outputs["background"])["rgb"])
+        background = outputs["background"][0, 0]
+        return _WithQueries(outputs, lambda name: draw(self._look(name), camera, crop, background)["rgb"])
 
     def _setup(self, viewer: Viewer) -> None:
         super()._setup(viewer)
@@ -72,16 +74,18 @@ class Queries(ViewerControl):
                 selection = self.source.scene().query(text)
                 if not selection and style != "heat":
                     raise InputError(f"Nothing matches '{text}'. `perceptual-laga query` lists what comes nearest.")
-            self._looks[name] = selection.look(style)  # type: ignore[arg-type]
+            self._looks[name] = selection.look(cast(Style, style))
         return self._looks[name]
 
 
 def draw(look: Look, camera: Cameras, crop: OrientedBox | None, background: Tensor) -> Outputs:
     """A look, as the outputs of a nerfstudio model."""
-    means = look.gaussians.means
+    means, view = look.gaussians.means, from_nerfstudio(camera)
+    if not (view.width and view.height):  # The viewer asks for this when its window is a sliver.
+        view = Camera(view.world_to_camera, 1.0, 1.0, 0.5, 0.5, 1, 1)
     if crop is not None:
         look = look.only(crop.within(means))
-    planes = look.render(from_nerfstudio(camera), background.reshape(-1, 3)[0].to(means))
+    planes = look.render(view, background.to(means))
     rgb, depth, alpha = planes.permute(1, 2, 0).split([3, 1, 1], dim=2)
     return {"rgb": rgb, "depth": torch.where(alpha > 0, depth, depth.max()), "accumulation": alpha}
 

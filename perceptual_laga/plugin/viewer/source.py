@@ -1,6 +1,6 @@
 """The scene in a run's folder, which may still be training."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from perceptual_laga.errors import InputError
@@ -14,7 +14,8 @@ class Source:
     run_folder: Path | None = None
     progress: Progress | None = None
     """Of the training that will give the run a language field, if one is under way."""
-    _scene: Scene | None = None
+    _scenes: dict[bool, Scene] = field(default_factory=dict)
+    """By whether the folder had language when it was loaded."""
 
     def scene(self) -> Scene:
         """The scene as far as it has been saved. Raises `InputError` while there is none to show."""
@@ -23,6 +24,6 @@ class Source:
         answers = has_language(self.run_folder)
         if self.progress is not None and not answers:
             raise InputError(f"Still training: {self.progress.stage}, {self.progress.fraction:.0%} done.")
-        if self._scene is None or (answers and not self._scene.has_language):
-            self._scene = Scene.load(self.run_folder)
-        return self._scene
+        if answers not in self._scenes:
+            self._scenes = {answers: Scene.load(self.run_folder)}
+        return self._scenes[answers]

@@ -1,6 +1,7 @@
 """nerfstudio's viewer on a run's folder alone. Unlike ns-viewer, it needs no photos and never runs config.yml."""
 
 import threading
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -27,7 +28,7 @@ class _StoredModel(SplatfactoModel):
         self.gauss_params = self.look.gaussians.map(lambda tensor: tensor[:0]).tensors()
 
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> Outputs:
-        return self.queries.outputs(camera, obb_box, lambda *view: draw(self.look, *view, self.background_color))
+        return self.queries.outputs(camera, obb_box, partial(draw, self.look, background=self.background_color))
 
 
 def start(run_folder: Path, host: str, port: int) -> str:
@@ -40,7 +41,7 @@ def start(run_folder: Path, host: str, port: int) -> str:
         ViewerConfig(websocket_host=host, websocket_port=port, default_composite_depth=False),
         log_filename=run_folder / "viewer_log.txt",  # Never written: the viewer takes it to find config.yml.
         datapath=run_folder,
-        pipeline=SimpleNamespace(model=model, datamanager=SimpleNamespace(includes_time=False)),
+        pipeline=SimpleNamespace(model=model, datamanager=SimpleNamespace(includes_time=False)),  # type: ignore[arg-type]
         train_lock=threading.Lock(),
     )
     for button in (viewer.pause_train, viewer.hide_images):

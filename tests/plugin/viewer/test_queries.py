@@ -1,13 +1,30 @@
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
+import torch
+from nerfstudio.data.scene_box import OrientedBox
 from PIL import Image
 
 from perceptual_laga import Scene
-from perceptual_laga.plugin.cameras import flip_axes
+from perceptual_laga.plugin.cameras import flip_axes, to_nerfstudio
+from perceptual_laga.plugin.viewer.queries import draw
 from perceptual_laga.splat.camera import Camera
 from tests.commands import run
+from tests.scene import toy
+
+
+def test_a_window_without_pixels_and_an_empty_crop_box_still_render():
+    look, camera, red = toy.scene().select(toy.CUP).look("highlight"), toy.views()[1].camera, torch.tensor([1.0, 0, 0])
+    nowhere = OrientedBox(torch.eye(3), torch.zeros(3), torch.zeros(3))
+
+    sliver = draw(look, to_nerfstudio([replace(camera, width=0)]), None, red)
+    cropped = draw(look, to_nerfstudio([camera]), nowhere, red)
+
+    assert sliver["rgb"].shape == (1, 1, 3)
+    assert not cropped["accumulation"].any()
+    assert all(output.isfinite().all() for output in cropped.values())
 
 
 def test_ns_render_draws_a_query_along_a_camera_path(laga_run, tmp_path):
