@@ -23,5 +23,6 @@ def from_nerfstudio(camera: Cameras) -> Camera:
 
 def to_nerfstudio(cameras: list[Camera]) -> Cameras:
     poses = flip_axes(torch.stack([camera.world_to_camera for camera in cameras]).inverse()[:, :3])
-    names = ("fx", "fy", "cx", "cy", "width", "height")
-    return Cameras(poses, **{name: torch.tensor([getattr(camera, name) for camera in cameras]) for name in names})
+    fx, fy, cx, cy = torch.tensor([(camera.fx, camera.fy, camera.cx, camera.cy) for camera in cameras]).float().T
+    width, height = torch.tensor([(camera.width, camera.height) for camera in cameras]).T
+    return Cameras(poses, fx, fy, cx, cy, width, height)

@@ -54,8 +54,8 @@ class CaptureDatamanagerConfig(FullImageDatamanagerConfig):
         if self.longest_side is not None and self.longest_side < 16:
             raise InputError("--pipeline.datamanager.longest-side must be 16 or more.")
         parser = replace(self.dataparser, data=self.data or self.dataparser.data)
-        read = auto.read if isinstance(parser, AutoDataParserConfig) else stock.read
-        return read(parser, self.longest_side or sys.maxsize, int(self.cache_gigabytes * 1e9))
+        limits = self.longest_side or sys.maxsize, int(self.cache_gigabytes * 1e9)
+        return auto.read(parser, *limits) if isinstance(parser, AutoDataParserConfig) else stock.read(parser, *limits)
 
 
 def read_capture(folder: Path, longest_side: int) -> Capture:
@@ -91,6 +91,8 @@ class CaptureDatamanager(FullImageDatamanager):
     """Serves evaluation and display. The training step chooses and reads its own photos, from `capture`."""
 
     config: CaptureDatamanagerConfig
+    train_dataset: PhotoDataset
+    eval_dataset: PhotoDataset
 
     def __init__(
         self,
@@ -113,7 +115,7 @@ class CaptureDatamanager(FullImageDatamanager):
         self.eval_unseen_cameras = list(range(len(self.eval_dataset)))
         DataManager.__init__(self)
 
-    def _load_images(self, split: Literal["train", "eval"], cache_images_device: str) -> PhotoDataset:
+    def _load_images(self, split: Literal["train", "eval"], cache_images_device: str) -> Any:
         """Stands in for the base class's list of every decoded photo."""
         return self.train_dataset if split == "train" else self.eval_dataset
 

@@ -4,6 +4,7 @@ import json
 import pickle
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,9 +25,11 @@ from perceptual_laga.splat.view import Frame
 LEAST_LIKENESS = 0.3
 """The correlation between renders and photos below which a splat must be of another scene, or in another frame."""
 
-_SCALAR = np.float64().__reduce__()[0]
-_NUMPY_SCALARS = [(_SCALAR, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")]
-_NUMPY_SCALARS += [np.dtype, np.dtypes.Float64DType]  # type: ignore[list-item]
+_NUMPY_SCALARS: list[Any] = [
+    *((np.float64().__reduce__()[0], f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
+    np.dtype,
+    np.dtypes.Float64DType,
+]
 """What splatfacto's schedulers leave in its checkpoints, under NumPy 1 and 2. None of it runs code."""
 
 

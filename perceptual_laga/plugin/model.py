@@ -28,7 +28,7 @@ Outputs = dict[str, Float[Tensor, "height width channels"]]
 # Stock commands set eval_num_rays_per_chunk themselves, and it changes no picture.
 @refusing({f.name for f in fields(SplatfactoModelConfig)} - {*SETTINGS, "_target", "eval_num_rays_per_chunk"})
 @dataclass
-class PerceptualModelConfig(ReconstructionSettings, SplatfactoModelConfig):
+class PerceptualModelConfig(ReconstructionSettings, SplatfactoModelConfig):  # type: ignore[misc]
     """Perceptual-GS. Options left at None are planned from the device, the capture and the number of steps."""
 
     _target: type = field(default_factory=lambda: PerceptualModel)
@@ -52,7 +52,7 @@ class PerceptualModel(SplatfactoModel):
         """Takes the six tensors of `Gaussians`, and the logits "sensitivities" if the splat has them."""
         self.gauss_params = torch.nn.ParameterDict({name: tensor.to(self.device) for name, tensor in tensors.items()})
 
-    def load_state_dict(self, state: Mapping[str, Tensor], **_: Any) -> None:
+    def load_state_dict(self, state: Mapping[str, Tensor], **_: Any) -> None:  # type: ignore[override]
         prefix = "gauss_params."
         self.hold({name.removeprefix(prefix): tensor for name, tensor in state.items() if name.startswith(prefix)})
 
@@ -79,7 +79,7 @@ class PerceptualModel(SplatfactoModel):
         return self.queries.outputs(camera, obb_box, super().get_outputs_for_camera)
 
     @torch.no_grad()
-    def get_outputs(self, camera: Cameras) -> Outputs:
+    def get_outputs(self, camera: Cameras) -> Outputs:  # type: ignore[override]
         """Colour, depth, accumulation and, unless the splat came from another trainer, the sensitivity map."""
         view, gaussians = from_nerfstudio(camera), self.gaussians
         logits = self.gauss_params.get("sensitivities", self.means.new_zeros(len(gaussians), 0))

@@ -53,7 +53,7 @@ class PerceptualPipeline(VanillaPipeline):
     model: PerceptualModel
 
     def __init__(self, config: PerceptualPipelineConfig, device: torch.device | str, **kwargs: Any) -> None:
-        super().__init__(config, device, **kwargs)
+        super().__init__(config, str(device), **kwargs)
         if self.test_mode != "inference":  # ns-export renders nothing.
             compute.require(self.device)
         self.model.queries.attach(config.run)

@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import MISSING, fields, is_dataclass
+from dataclasses import is_dataclass
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 import tyro
@@ -38,18 +38,15 @@ def refusing(names: Collection[str]) -> Callable[[Config], Config]:
 
 def changes(config: Any, names: Collection[str], prefix: str) -> list[str]:
     """The command-line names of those of these fields that are not at their class's default."""
-    return [
-        prefix + field.name.replace("_", "-")
-        for field in fields(config)
-        if field.name in names
-        and getattr(config, field.name) != (field.default_factory() if field.default is MISSING else field.default)  # type: ignore[misc]
-    ]
+    default = type(config)()
+    changed = (name for name in sorted(names) if getattr(config, name) != getattr(default, name))
+    return [prefix + name.replace("_", "-") for name in changed]
 
 
 def unsupported_changes(config: Any, prefix: str = "--") -> list[str]:
     """The marked options that were changed, anywhere in a tree of configs."""
-    found = changes(config, getattr(config, "unsupported", ()), prefix)
+    found = changes(config, config.unsupported, prefix) if hasattr(config, "unsupported") else []
     for name, part in vars(config).items():
-        if is_dataclass(part) and not isinstance(part, type):
+        if is_dataclass(type(part)):
             found += unsupported_changes(part, f"{prefix}{name}.")
     return found

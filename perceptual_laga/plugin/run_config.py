@@ -25,7 +25,7 @@ from perceptual_laga.storage import atomic
 class DeviceConfig(MachineConfig):
     """One device, and the seed that fixes the result."""
 
-    device_type: Literal["auto", "cpu", "cuda"] = "auto"
+    device_type: Literal["auto", "cpu", "cuda"] = "auto"  # type: ignore[assignment]
     """By default CUDA if there is a GPU, or else the CPU."""
 
 
@@ -54,14 +54,14 @@ class RunConfig(TrainerConfig):
     _target: type = field(default_factory=_trainer)
     pipeline: PerceptualPipelineConfig = field(default_factory=PerceptualPipelineConfig)
     machine: DeviceConfig = field(default_factory=DeviceConfig)
-    max_num_iterations: int | None = None
+    max_num_iterations: int | None = None  # type: ignore[assignment]
     """Reconstruction steps; the schedule follows them. The default depends on the device."""
     steps_per_save: int = 2000
     steps_per_eval_batch: int = 0
     optimizers: dict[str, Any] = field(default_factory=dict)
     vis: Literal[
         "viewer", "none", "wandb", "tensorboard", "comet", "viewer+wandb", "viewer+tensorboard", "viewer+comet"
-    ] = "viewer"
+    ] = "viewer"  # type: ignore[assignment]
     """Where to show the run."""
     # The viewer has no login, so it is not open to the network unless the user says so.
     viewer: ViewerConfig = field(
@@ -78,7 +78,7 @@ class RunConfig(TrainerConfig):
         vars(self).update(state)
         if self.started_in is not None and not self.file.exists():
             self.output_dir = self.started_in / self.output_dir
-            self.data = self.pipeline.datamanager.data = self.started_in / self.pipeline.datamanager.data
+            self.data = self.pipeline.datamanager.data = self.started_in / state["data"]
             self.pipeline.run = self.started_in / self.pipeline.run
 
     @property
@@ -100,7 +100,7 @@ class RunConfig(TrainerConfig):
 
     @property
     def resume_command(self) -> str:
-        return shlex.join(["ns-train", self.method_name, "--load-config", str(self.file)])
+        return shlex.join(["ns-train", str(self.method_name), "--load-config", str(self.file)])
 
     def print_to_terminal(self) -> None:
         """The run prints its plan instead of some hundred options."""

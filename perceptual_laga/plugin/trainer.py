@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from nerfstudio.engine.optimizers import Optimizers
@@ -47,7 +47,7 @@ class PerceptualTrainer(Trainer):
         self._reconstruction: Reconstruction | None = None
         self._language: LanguageStage | None = None
 
-    def setup(self, test_mode: str = "val") -> None:
+    def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
         with self._ending_plainly():
             super().setup(test_mode)
 
@@ -113,7 +113,8 @@ class PerceptualTrainer(Trainer):
         from perceptual_laga.perceptual.seeding import seed_parameters
 
         config, capture = self.config, self.pipeline.datamanager.capture
-        self.pipeline.model.hold(seed_parameters(capture, config.pipeline.model, config.device, config.machine.seed))
+        seeds = seed_parameters(capture, config.pipeline.model, config.device, config.machine.seed)
+        self.pipeline.model.hold(dict(seeds.items()))
         steps = config.max_num_iterations
         self._reconstruction = self._plan(default_steps(config.device.type) if steps is None else steps)
 
@@ -136,8 +137,8 @@ class PerceptualTrainer(Trainer):
     def _take_over(self, source: Path) -> None:
         from perceptual_laga.plugin.existing import read_splat
 
-        config = self.config
-        gaussians = read_splat(source, self.pipeline.datamanager.capture, config.data, config.device)
+        config, datamanager = self.config, self.pipeline.datamanager
+        gaussians = read_splat(source, datamanager.capture, datamanager.get_datapath(), config.device)
         config.pipeline.model.sh_degree = gaussians.sh_degree  # ns-export goes by this.
         self.pipeline.model.hold(gaussians.tensors())
 

@@ -1,13 +1,15 @@
 """The lens that a photo was taken through, and the warps between it and a pinhole camera."""
 
+import functools
 import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from jaxtyping import Complex, Float
+from jaxtyping import Bool, Complex, Float
 from numpy.polynomial.polynomial import polyval
 from torch import Tensor
+from torch.nn.functional import grid_sample
 
 from perceptual_laga.splat.camera import Camera
 
@@ -16,6 +18,8 @@ WIDEST_ANGLE = math.radians(70)
 
 Points = Complex[np.ndarray, "*shape"]
 """x + iy on the plane z = 1."""
+Grid = Float[Tensor, "height width 2"]
+"""For each pixel of a warped image, its place in the source, whose edges are at -1 and 1."""
 
 
 @dataclass(frozen=True)
@@ -65,16 +69,12 @@ class Lens:
 
     def undistort(self, photo: Float[Tensor, "channels h w"], camera: Camera) -> Float[Tensor, "channels height width"]:
         """What `camera` sees of a photo that has the file's field of view, at any size."""
-        return _sample(photo, self._bend(_pixel_centres(camera)), self)
+        return _sample(photo, _undistorting_grid(self, Lens(**_intrinsics(camera))))
 
     def distort(self, image: Float[Tensor, "channels h w"], camera: Camera) -> Float[Tensor, "channels height width"]:
         """An image from a `covering` camera, warped to align with the file. Zero beyond `WIDEST_ANGLE`."""
-        bent = _pixel_centres(self)
-        if not self.distorted:
-            return _sample(image, bent, camera)
-        straight = self._unbend(bent)
-        reached = np.abs(self._bend(straight) - bent) * self.fx < 1
-        return _sample(image, straight, camera) * torch.from_numpy(reached).to(image)
+        grid, reached = _distorting_grid(self, Lens(**_intrinsics(camera)))
+        return _sample(image, grid) * reached.to(image.device)
 
     def _camera(self, world_to_camera: Float[Tensor, "4 4"]) -> Camera:
         return Camera(world_to_camera, **_intrinsics(self))
@@ -119,13 +119,31 @@ def _with_radius(points: Points, radius: Float[np.ndarray, "*shape"]) -> Points:
     return points * (radius / np.maximum(np.abs(points), 1e-12))
 
 
-def _pixel_centres(of: Camera | Lens) -> Points:
+def _pixel_centres(of: Lens) -> Points:
     x, y = (np.arange(of.width) + 0.5 - of.cx) / of.fx, (np.arange(of.height) + 0.5 - of.cy) / of.fy
     return x + 1j * y[:, None]
 
 
-def _sample(image: Float[Tensor, "channels h w"], at: Points, of: Camera | Lens) -> Float[Tensor, "channels *shape"]:
-    """Bilinear samples of an image that fills the field of view `of`."""
+# A capture's photos mostly share one lens, and its grids cost far more than sampling them does.
+@functools.lru_cache(maxsize=4)
+def _undistorting_grid(lens: Lens, pinhole: Lens) -> Grid:
+    return _grid(lens._bend(_pixel_centres(pinhole)), lens)
+
+
+@functools.lru_cache(maxsize=1)
+def _distorting_grid(lens: Lens, pinhole: Lens) -> tuple[Grid, Bool[Tensor, "height width"]]:
+    """Also gives the pixels of the file that some ray reaches."""
+    bent = _pixel_centres(lens)
+    if not lens.distorted:
+        return _grid(bent, pinhole), torch.ones(bent.shape, dtype=torch.bool)
+    straight = lens._unbend(bent)
+    return _grid(straight, pinhole), torch.from_numpy(np.abs(lens._bend(straight) - bent) * lens.fx < 1)
+
+
+def _grid(at: Points, of: Lens) -> Grid:
     x, y = (at.real * of.fx + of.cx) / of.width, (at.imag * of.fy + of.cy) / of.height
-    grid = 2 * torch.from_numpy(np.stack([x, y], axis=-1)).to(image) - 1
-    return torch.nn.functional.grid_sample(image[None], grid[None], padding_mode="border", align_corners=False)[0]
+    return 2 * torch.from_numpy(np.stack([x, y], axis=-1, dtype=np.float32)) - 1
+
+
+def _sample(image: Float[Tensor, "channels h w"], grid: Grid) -> Float[Tensor, "channels height width"]:
+    return grid_sample(image[None], grid[None].to(image), padding_mode="border", align_corners=False)[0]

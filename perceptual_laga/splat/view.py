@@ -28,7 +28,7 @@ class View:
 
     @classmethod
     def from_payload(cls, payload: Payload) -> "View":
-        return cls(**payload | {"camera": Camera(**payload["camera"]), "lens": Lens(**payload["lens"])})
+        return cls(payload["name"], Camera(**payload["camera"]), Lens(**payload["lens"]), payload["held_out"])
 
 
 @dataclass(frozen=True, eq=False)

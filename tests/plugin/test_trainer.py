@@ -88,6 +88,16 @@ def test_a_save_that_fails_halfway_leaves_the_checkpoint_before_it(short, tmp_pa
     assert checkpoint_of(run).step == 2 and list(run.rglob("*.ckpt")) == [run / "nerfstudio_models/step-000000002.ckpt"]
 
 
+def test_resuming_clears_the_draft_that_a_kill_during_a_save_leaves(short, tmp_path):
+    run = train(tmp_path, *short[:2], "--max-num-iterations", 2)
+    (run / ".0123abcd.ckpt").write_bytes(b"half a checkpoint")
+    (run / "splat.pt").unlink()
+    config = run / "config.yml"
+    config.write_text(config.read_text().replace("max_num_iterations: 2\n", "max_num_iterations: 4\n"))
+    ns("train", "perceptual-splatfacto", "--load-config", config)
+    assert [path.name for path in run.rglob("*.ckpt")] == ["step-000000004.ckpt"] and len(load_splat(run).gaussians)
+
+
 def test_the_command_serves_on_loopback_stops_on_sigterm_and_shows_no_traceback(tiny_capture, tmp_path):
     arguments = command_line("ns-train", "perceptual-splatfacto", "--data", tiny_capture, "--steps-per-save", 1)
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
@@ -158,7 +168,7 @@ def test_a_bad_capture_is_refused_before_anything_is_written(tiny_capture, tmp_p
 
 def test_missing_weights_are_refused_before_training(short, tmp_path):
     option = ["--pipeline.language.segmenter", tmp_path / "no-such-model"]
-    assert option[0] in refusal(tmp_path, *short, *option, method="perceptual-laga")
+    assert "no-such-model" in refusal(tmp_path, *short, *option, method="perceptual-laga")
 
 
 @pytest.mark.parametrize("photos", [1, 3])

@@ -29,7 +29,7 @@ def read(config: DataParserConfig, longest_side: int, cache_bytes: int) -> Captu
             f"{config.data} lies too far from zero for this dataparser's float32 poses. Leave the dataparser out."
         )
     seeds = Seeds()
-    if json_file and config.load_3D_points:
+    if json_file and getattr(config, "load_3D_points", False):
         seeds = transforms.read_seeds(json_file)
         seeds = replace(seeds, points=frame.to_training(seeds.points))
     elif "points3D_xyz" in train.metadata:
@@ -75,7 +75,7 @@ def _entries(outputs: DataparserOutputs) -> list[Entry]:
         camera = outputs.cameras[index]
         if (kind := CameraType(int(camera.camera_type))) not in CAMERA_MODELS:
             raise unsupported_camera(kind.name)
-        keys = {"fl_x": camera.fx, "fl_y": camera.fy, "cx": camera.cx, "cy": camera.cy}
+        keys: dict[str, object] = {"fl_x": camera.fx, "fl_y": camera.fy, "cx": camera.cx, "cy": camera.cy}
         keys |= {"w": camera.width, "h": camera.height, "camera_model": CAMERA_MODELS[kind]}
         if camera.distortion_params is not None:
             keys["distortion_params"] = camera.distortion_params.tolist()

@@ -40,10 +40,10 @@ def read_blender_listing(folder: Path) -> Listing:
     """A file for each split. Validation photos are used only where there are no test photos."""
     train = read_listing(folder / "transforms_train.json")
     others = (path for split in ("test", "val") if (path := folder / f"transforms_{split}.json").exists())
-    if (path := next(others, None)) is None:
+    if (other := next(others, None)) is None:
         return train
     trained = {entry.path for entry in train.entries}
-    test = [entry for entry in read_listing(path).entries if entry.path not in trained]
+    test = [entry for entry in read_listing(other).entries if entry.path not in trained]
     return Listing(train.entries + test, train.seeds, {"train": trained})
 
 
