@@ -25,7 +25,9 @@ def read_listing(folder: Path, model: Path) -> Listing:
         cameras = colmap.read_cameras_binary(path).values() if path.suffix == ".bin" else _text_cameras(path)
         lenses = {camera.id: _lens(camera) for camera in cameras}
     with reading(path := _file(model, "images")):
-        images = colmap.read_images_binary(path).values() if path.suffix == ".bin" else _text_images(path)
+        images = list(colmap.read_images_binary(path).values() if path.suffix == ".bin" else _text_images(path))
+        if unknown := {image.camera_id for image in images} - set(lenses):
+            raise ValueError(f"it uses camera {min(unknown)}, which {_file(model, 'cameras').name} lacks")
         entries = [Entry(_photo(folder, image.name), lenses[image.camera_id], _pose(image)) for image in images]
     splits = {}
     for split in ("train", "val", "test"):

@@ -96,7 +96,7 @@ class Listing:
 
 def lens_of(camera: Mapping[str, Any]) -> Lens:
     """From the keys of a transforms.json, which nerfstudio also turns COLMAP's cameras into."""
-    model = camera.get("camera_model", "OPENCV")
+    model = camera.get("camera_model", "OPENCV").strip().upper()
     if model not in ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV", "OPENCV_FISHEYE"):
         raise unsupported_camera(model)
     named = [camera.get(name, 0) for name in ("k1", "k2", "k3", "k4", "p1", "p2")]
@@ -107,7 +107,7 @@ def lens_of(camera: Mapping[str, Any]) -> Lens:
 
 def unsupported_camera(model: str) -> InputError:
     return InputError(
-        f"The capture's camera model is {model}, and only perspective and fisheye photos can be used. Pose them with "
+        f"The capture's camera model is {model!r}, and only perspective and fisheye photos can be used. Pose them with "
         "`ns-process-data images --camera-type perspective` (or `fisheye`); `--camera-type equirectangular` cuts "
         "panoramas into perspective photos."
     )

@@ -21,7 +21,7 @@ EARLY_APPLIED_TRANSFORM = [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0]]
 
 
 def find_file(data: Path) -> Path | None:
-    path = data if data.suffix == ".json" else data / "transforms.json"
+    path = data if data.suffix.lower() == ".json" else data / "transforms.json"
     return path if path.is_file() else None
 
 
