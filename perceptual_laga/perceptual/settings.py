@@ -12,15 +12,55 @@ class ReconstructionSettings:
     """The Gaussian budget, which holds at every step."""
     sh_degree: int = 3
     """The highest degree of spherical harmonics, from 0 to 3."""
+    sh_degree_interval: int | None = None
+    """Steps between one degree and the next."""
     ssim_lambda: float = 0.2
     """The share of 1 - SSIM in the colour loss; L1 has the rest."""
     background_color: Literal["random", "black", "white"] = "random"
     """What shows behind the Gaussians in training. A random colour keeps surfaces opaque and empty space empty."""
+    initial_scale: float = 0.5
+    """A seed's standard deviation, over the distance to its neighbours. The paper has 1."""
+    initial_opacity: float = 0.3
+    """The paper has 0.1."""
+    haste: float | None = None
+    """From 0, the paper's learning rates and pruning, to 1, the bolder ones that suit 3,000 steps or fewer."""
+    num_downscales: int | None = None
+    """Training starts on photos halved this many times."""
+    resolution_schedule: int | None = None
+    """Steps between one doubling of the resolution and the next."""
+
+    refine_every: int | None = None
+    """Steps between densifications."""
+    stop_split_at: int | None = None
+    """The step at which densification and the sensitivity loss end."""
+    use_absgrad: bool = True
+    """Densify by absolute gradients (AbsGS). The paper does not."""
+    densify_grad_thresh: float | None = None
+    """The mean gradient by image position above which a Gaussian is densified: 0.0008 if absolute, else 0.0002."""
+    pixel_weighted_gradient: bool = False
+    """Pixel-GS: weigh each view's gradient by the pixels that the Gaussian covers, and damp it near the camera."""
+    split_along_axis: bool = True
+    """Cut a Gaussian in two across its longest axis. The paper draws both halves at random."""
+    cull_alpha_thresh: float | None = None
+    """Gaussians of lower opacity are pruned: from 0.005 to 0.05, by `haste`."""
+
+    sensitivity_lambda: float = 0.1
+    """The share of the sensitivity branch in the loss. At 0 there is no such branch, nor anything that needs it."""
+    enhance_sensitivity: bool = True
+    """Perception-oriented enhancement: binarise and smooth the sensitivity maps."""
+    high_sensitivity_weight: float = 25.0
+    """A highly sensitive Gaussian is densified if its weight in some view exceeds this many pixels; inf for never."""
+    medium_sensitivity_weight: float = 10.0
+    """The same for a Gaussian of medium sensitivity."""
+    opacity_decline: bool = True
+    """Make clones more transparent, so that those which are not needed get pruned."""
+    depth_reinitialization: bool = True
+    """Replace the Gaussians with points lifted from the photos, if the seed points turn out to be too sparse."""
 
 
 def default_steps(device_type: str) -> int:
     """The paper's 30,000 steps on a GPU; minutes' worth on a CPU."""
-    return 30_000 if device_type == "cuda" else 3_000
+    return 30_000 if device_type == "cuda" else 2_000
 
 
 def default_longest_side(device_type: str) -> int:

@@ -1,0 +1,143 @@
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+from gsplat.cuda._torch_impl import _quat_scale_to_covar_preci
+
+from perceptual_laga import compute
+from perceptual_laga.perceptual.reinitialization import lift_points, peak_depths
+from perceptual_laga.perceptual.seeding import seed_parameters
+from perceptual_laga.perceptual.settings import ReconstructionSettings
+from perceptual_laga.perceptual.strategy import declined_opacity
+from perceptual_laga.perceptual.training import Reconstruction
+from perceptual_laga.plugin.data import read_capture
+from perceptual_laga.splat.gaussians import Gaussians
+from tests.compute.reference import random_scene
+
+DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
+NO_GRADIENT_RULE = {"densify_grad_thresh": 1e9, "depth_reinitialization": False}
+
+
+@pytest.fixture(scope="module")
+def capture(tiny_capture):
+    return read_capture(tiny_capture, 1024)
+
+
+def start(capture, steps, device="cpu", seed=0, **options):
+    settings = ReconstructionSettings(**{"max_gaussians": 8000} | options)
+    params = seed_parameters(capture, settings, torch.device(device), seed)
+    return Reconstruction(params, capture.photos.training(), settings, steps, seed)
+
+
+def advance(run, until=None):
+    """The number of Gaussians after each step."""
+    counts = []
+    while run.steps_done < (until or run.plan.steps):
+        run.step()
+        counts.append(len(run.params["means"]))
+    return counts
+
+
+def psnr(run, index=0):
+    image = compute.render(Gaussians.of(run.params), run.photos.views[index].camera).image.cpu()
+    return -10 * (image - run.photos.load(index).rgb / 255).square().mean().log10().item()
+
+
+def thinned(capture, count):
+    return replace(capture, points=capture.points[:count], colors=capture.colors[:count])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("paper", [False, True])
+def test_training_fits_the_photos_within_the_budget(capture, device, paper):
+    papers = {"use_absgrad": False, "split_along_axis": False, "haste": 0, "pixel_weighted_gradient": True}
+    run = start(thinned(capture, 1500), 300, device, max_gaussians=3000, **papers if paper else {})
+    before, counts = psnr(run), advance(run)
+    assert 1500 < max(counts) <= 3000
+    assert psnr(run) > before + 5
+
+
+def test_the_budget_holds_from_the_start(capture):
+    assert max(advance(start(capture, 30, max_gaussians=200))) == 200
+
+
+@pytest.mark.parametrize("seeds", ["none", "two", "black", "out of view"])
+def test_poor_seed_points_still_give_a_picture(capture, seeds):
+    poor = {
+        "none": thinned(capture, 0),
+        "two": thinned(capture, 2),
+        "black": replace(capture, colors=torch.zeros_like(capture.colors)),
+        "out of view": replace(capture, points=capture.points + torch.tensor([0, 0, 1e3])),
+    }
+    run = start(poor[seeds], 200)
+    advance(run)
+    assert psnr(run) > 20
+
+
+def test_a_resumed_run_is_the_unbroken_one(capture):
+    whole, first = start(capture, 60), start(capture, 60)
+    advance(whole)
+    advance(first, until=15)
+    resumed = Reconstruction(copy.deepcopy(first.params), first.photos, first.settings, 60, 0)
+    resumed.load_state_dict(copy.deepcopy(first.state_dict()))
+    advance(resumed)
+    assert all(torch.equal(whole.params[name], resumed.params[name]) for name in whole.params)
+
+
+def test_gaussians_learn_the_sensitivity_of_what_they_show(capture):
+    run = start(capture, 600, depth_reinitialization=False)
+    advance(run, until=300)
+    camera = run.photos.views[0].camera
+    sensitive = run.maps.at(0, camera) > 0.5
+    rendered = compute.render(
+        Gaussians.of(run.params), camera, color=False, extra=run.params["sensitivities"].sigmoid()
+    )
+    assert rendered.image[0][sensitive].mean() > rendered.image[0][~sensitive].mean() + 0.2
+
+
+@pytest.mark.parametrize(
+    ("sensitivity", "off", "grows"),
+    [
+        (0.99, "medium_sensitivity_weight", True),
+        (0.99, "high_sensitivity_weight", False),
+        (0.6, "high_sensitivity_weight", True),
+        (0.6, "medium_sensitivity_weight", False),
+        (0.1, "medium_sensitivity_weight", False),
+    ],
+)
+def test_each_sensitivity_rule_densifies_its_own_class(capture, sensitivity, off, grows):
+    run = start(thinned(capture, 300), 60, sensitivity_lambda=0, **NO_GRADIENT_RULE, **{off: float("inf")})
+    run.params["sensitivities"].data.fill_(torch.tensor(sensitivity).logit())
+    assert (max(advance(run, until=12)) > 300) == grows
+
+
+def test_two_clones_are_together_more_transparent_than_their_original():
+    alpha = torch.linspace(0.05, 0.95, 10)
+    torch.testing.assert_close(1 - (1 - declined_opacity(alpha)) ** 2, alpha**1.2)
+
+
+@pytest.mark.parametrize(("sensitivity", "sparse"), [(0.6, True), (0.99, False)])
+def test_only_sparse_seeds_are_replaced_by_lifted_points(capture, sensitivity, sparse):
+    run = start(thinned(capture, 300), 60, sensitivity_lambda=0, densify_grad_thresh=1e9)
+    run.params["sensitivities"].data.fill_(torch.tensor(sensitivity).logit())
+    count = advance(run, until=run.plan.lift_at[0])[-1]
+    assert run.state.sparse_seeds == sparse
+    assert (count > 3900) == sparse
+
+
+def test_lifted_points_lie_on_the_surfaces(capture):
+    run = start(capture, 100)
+    advance(run)
+    points, _ = lift_points(Gaussians.of(run.params).map(torch.Tensor.detach), run.photos, 500, torch.Generator())
+    assert torch.cdist(points, capture.points).amin(dim=1).median() < 0.05 * run.state.extent
+
+
+def test_a_gaussian_is_densest_along_a_ray_at_its_peak_depth():
+    gaussians, camera = random_scene(0, 20)
+    rays = gaussians.means + 0.05 - camera.position
+    peaks = peak_depths(gaussians, camera.position, rays)
+    _, precisions = _quat_scale_to_covar_preci(gaussians.quats, gaussians.scales.exp(), compute_covar=False)
+    offsets = [camera.position + (peaks + shift)[:, None] * rays - gaussians.means for shift in (-0.01, 0, 0.01)]
+    distances = torch.stack([torch.einsum("ni,nij,nj->n", offset, precisions, offset) for offset in offsets])
+    assert (distances.argmin(dim=0) == 1).all()
