@@ -41,8 +41,11 @@ class Format:
     version: int
 
     def save(self, path: Path, payload: Payload) -> None:
-        with atomic(path) as draft:
-            torch.save({"format": self.name, "version": self.version, **payload}, draft)
+        try:
+            with atomic(path) as draft, draft.open("wb") as file:
+                torch.save({"format": self.name, "version": self.version, **payload}, file)
+        except (OSError, RuntimeError) as error:
+            raise InputError(f"{path} cannot be written ({error}). Check that its disk has room.") from error
 
     def load(self, path: Path) -> Payload:
         """The payload, on the CPU whichever device saved it."""

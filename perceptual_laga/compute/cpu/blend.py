@@ -1,7 +1,8 @@
 """Alpha blending, one tile a task: C = sum_i w_i c_i + T background, with w_i = alpha_i prod_{j<i} (1 - alpha_j).
 
-Gaussians are the outer loop and the blocks that each may touch the inner one. A tile's state is planes of 64 blocks
-of 16 lanes on the stack. A finished pixel keeps its transmittance, negated.
+Gaussians are the outer loop and the blocks that each may touch the inner one. A tile's state is on the stack,
+as [64 blocks, 6 planes, 16 lanes]: whole planes would lie 4 KiB apart, which processors mistake for the same address.
+A finished pixel keeps its transmittance, negated.
 """
 
 import math
@@ -34,9 +35,9 @@ from perceptual_laga.compute.cpu.lanes import (
 from perceptual_laga.compute.cpu.layout import BLOCK, BLOCKS, GROUP, TILE, Floats, Tiles
 from perceptual_laga.compute.types import MAX_ALPHA, MIN_ALPHA, MIN_TRANSMITTANCE
 
-_PLANE = TILE * TILE
-_STATE = (GROUP + 2) * _PLANE
-_TRANSMITTANCE, _BEHIND = GROUP * _PLANE, (GROUP + 1) * _PLANE
+_PLANE = LANES
+_TRANSMITTANCE, _BEHIND, _STRIDE = GROUP * _PLANE, (GROUP + 1) * _PLANE, (GROUP + 2) * _PLANE
+_STATE = BLOCKS * BLOCKS * _STRIDE
 _LOG_MIN_ALPHA, _LOG_MAX_ALPHA = math.log2(MIN_ALPHA), math.log2(MAX_ALPHA)
 _BLOCK_Y, _BLOCK_X = (np.mgrid[:BLOCKS, :BLOCKS].reshape(2, -1) * BLOCK).astype(np.float32)
 _LOOK_AHEAD = 6
@@ -52,7 +53,7 @@ def _corner(tiles: Tiles, tile: int) -> tuple[int, int]:
 @inline
 def _place(x: int, y: int) -> int:
     """Where a tile's pixel is in a plane."""
-    return (y // BLOCK * BLOCKS + x // BLOCK) * LANES + y % BLOCK * BLOCK + x % BLOCK
+    return (y // BLOCK * BLOCKS + x // BLOCK) * _STRIDE + y % BLOCK * BLOCK + x % BLOCK
 
 
 @inline
@@ -68,7 +69,7 @@ def _open(state: Floats, start: int, width: int, height: int) -> int:
     unfinished = 0
     for block in range(BLOCKS * BLOCKS):
         inside = (x + _BLOCK_X[block] < width) & (y + _BLOCK_Y[block] < height)
-        store(state, start + block * LANES, where(inside, 1, -1))
+        store(state, start + block * _STRIDE, where(inside, 1, -1))
         unfinished |= np.int64(bits(inside) != 0) << block
     return unfinished
 
@@ -117,12 +118,12 @@ def _absorb(shape: tuple[Lanes, ...], block: int, state: Floats, start: int) -> 
     dx, dy = x + _BLOCK_X[np.uint64(block)], y + _BLOCK_Y[np.uint64(block)]
     slope_x, slope_y = a * dx + b * dy, b * dx + c * dy
     power = log_opacity + dx * slope_x + dy * slope_y
-    before = load(state, start + block * LANES)
+    before = load(state, start + block * _STRIDE)
     weight = where(power > _LOG_MIN_ALPHA, exp2(minimum(power, _LOG_MAX_ALPHA)) * before, 0)
     after = before - weight
     lit = after > MIN_TRANSMITTANCE
     after = where(lit, after, -abs(before))
-    store(state, start + block * LANES, after)
+    store(state, start + block * _STRIDE, after)
     return where(lit, weight, 0), before, after, power, slope_x, slope_y
 
 
@@ -142,11 +143,11 @@ def blend(
     alpha: Floats,
     touched: NDArray[np.int64],
 ) -> None:
-    """Fills the tile in `alpha` and one group of `image`'s channels, and `touched` with the blocks each pair changed."""
+    """Fills the tile in `alpha` and one group of `image`'s channels, and `touched` with the blocks of each pair."""
     state = on_stack(np.float32, _STATE)
     left, top = _corner(tiles, tile)
     width, height = min(TILE, alpha.shape[1] - left), min(TILE, alpha.shape[0] - top)
-    for place in range(0, GROUP * _PLANE, LANES):
+    for place in range(0, _STATE, LANES):
         store(state, place, full(0))
     unfinished = _open(state, _TRANSMITTANCE, width, height)
     end = tiles.starts[tile + 1]
@@ -162,17 +163,17 @@ def blend(
                 blocks ^= bit
                 weight, _, after, power, _, _ = _absorb(shape, block, state, _TRANSMITTANCE)
                 for k in range(GROUP):
-                    place = k * _PLANE + block * LANES
+                    place = k * _PLANE + block * _STRIDE
                     store(state, place, load(state, place) + weight * values[k])
                 changed |= bit if bits(power > _LOG_MIN_ALPHA) else 0
                 unfinished ^= 0 if bits(after > 0) else bit
         touched[pair] = changed
     for k in range(min(GROUP, len(image) - group * GROUP)):
-        for place in range(0, _PLANE, LANES):
+        for place in range(0, _STATE, _STRIDE):
             behind = abs(load(state, _TRANSMITTANCE + place)) * background[group * GROUP + k]
             store(state, k * _PLANE + place, load(state, k * _PLANE + place) + behind)
         _write_plane(state, k * _PLANE, image[group * GROUP + k], left, top)
-    for place in range(_TRANSMITTANCE, _TRANSMITTANCE + _PLANE, LANES):
+    for place in range(_TRANSMITTANCE, _STATE, _STRIDE):
         store(state, place, 1 - abs(load(state, place)))
     _write_plane(state, _TRANSMITTANCE, alpha, left, top)
 
@@ -228,12 +229,12 @@ def blend_backward(
     if len(by_alpha):
         _read_plane(state, _BEHIND, by_alpha, left, top)
         _read_plane(state, _TRANSMITTANCE, alpha, left, top)
-        for place in range(0, _PLANE, LANES):
+        for place in range(0, _STATE, _STRIDE):
             store(state, _BEHIND + place, load(state, _BEHIND + place) * (load(state, _TRANSMITTANCE + place) - 1))
     for k in range(min(GROUP, len(image) - group * GROUP)):
         _read_plane(state, k * _PLANE, by_image[group * GROUP + k], left, top)
         _read_plane(state, _TRANSMITTANCE, image[group * GROUP + k], left, top)
-        for place in range(0, _PLANE, LANES):
+        for place in range(0, _STATE, _STRIDE):
             share = load(state, k * _PLANE + place) * load(state, _TRANSMITTANCE + place)
             store(state, _BEHIND + place, load(state, _BEHIND + place) + share)
     _open(state, _TRANSMITTANCE, alpha.shape[1] - left, alpha.shape[0] - top)
@@ -253,7 +254,7 @@ def blend_backward(
         while blocks:
             block = trailing_zeros(blocks)
             blocks &= blocks - 1
-            place = block * LANES
+            place = block * _STRIDE
             weight, _, after, power, slope_x, slope_y = _absorb(shape, block, state, _TRANSMITTANCE)
             g0, g1 = load(state, place), load(state, _PLANE + place)
             g2, g3 = load(state, 2 * _PLANE + place), load(state, 3 * _PLANE + place)
@@ -279,7 +280,7 @@ def keep_heaviest(tile: int, tiles: Tiles, ids: NDArray[np.int32], weights: Floa
     left, top = _corner(tiles, tile)
     height, width, k = weights.shape
     unfinished = _open(state, 0, width - left, height - top)
-    for place in range(0, _PLANE, LANES):
+    for place in range(0, _STATE, _STRIDE):
         store(state, lightest + place, full(0))
     end = tiles.starts[tile + 1]
     for pair in range(tiles.starts[tile], end):
@@ -292,7 +293,7 @@ def keep_heaviest(tile: int, tiles: Tiles, ids: NDArray[np.int32], weights: Floa
             weight, _, after, _, _, _ = _absorb(shape, block, state, 0)
             unfinished ^= 0 if bits(after > 0) else 1 << block
             store(state, new, weight)
-            lanes = bits(weight > load(state, lightest + block * LANES))
+            lanes = bits(weight > load(state, lightest + block * _STRIDE))
             while lanes:
                 lane = trailing_zeros(lanes)
                 lanes &= lanes - 1
@@ -302,4 +303,4 @@ def keep_heaviest(tile: int, tiles: Tiles, ids: NDArray[np.int32], weights: Floa
                     weights[y, x, rank], ids[y, x, rank] = weights[y, x, rank - 1], ids[y, x, rank - 1]
                     rank -= 1
                 weights[y, x, rank], ids[y, x, rank] = state[new + lane], index
-                state[lightest + block * LANES + lane] = weights[y, x, k - 1]
+                state[lightest + block * _STRIDE + lane] = weights[y, x, k - 1]

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
@@ -17,6 +18,12 @@ from numpy.typing import DTypeLike, NDArray
 # Numba only notices a change in a kernel's own file, so cached code is filed under all the sources that go into it.
 _SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 _STAMP = hashlib.blake2b(_SOURCES + repr(numba.config.BOUNDSCHECK).encode(), digest_size=6).hexdigest()
+
+# With OpenMP, Numba runs on the threads that torch already has. Two pools would spin against each other.
+numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+
+# The viewer renders on its own thread, and the last of those layers aborts if two launches overlap.
+_LAUNCH = threading.Lock()
 
 # Kernels allocate nothing, so they can do without reference counts, which threads would contend for.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
@@ -80,7 +87,8 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
     def run(count: int, *args: Any) -> None:
         threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
         numba.set_num_threads(threads)
-        compiled(count, threads, np.zeros(1, np.int64), args)
+        # On one line, because the viewer cancels a render by raising between lines, which would leave the lock held.
+        with _LAUNCH: compiled(count, threads, np.zeros(1, np.int64), args)  # noqa: E701  # fmt: skip
 
     return run
 
