@@ -10,7 +10,9 @@ from perceptual_laga.cli import main
 from perceptual_laga.splat.ply import read_ply
 from tests import commands
 from tests.scene import toy
-from tests.scene.toy import CARD, CUP, CUP_TOP, LEFT_CAT, RIGHT_CAT, WALL
+from tests.scene.toy import CARD, CUP, CUP_TOP, RIGHT_CAT, WALL
+
+COFFEE = "a cup of coffee"
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +39,11 @@ def command(capsys, tmp_path, monkeypatch):
 
 
 def test_a_query_prints_a_table_and_writes_masks_and_a_splat(command, run, tmp_path):
-    header, *rows = command("query", run, "cat", "--masks", "masks", "--export", "cats.ply").out.splitlines()
+    header, row = command("query", run, COFFEE, "--masks", "masks", "--export", "cup.ply").out.splitlines()
 
     assert header.split()[:4] == ["id", "name", "level", "score"]
-    assert sorted(row.split()[:3] for row in rows) == [[str(id), "cat", "whole"] for id in (LEFT_CAT, RIGHT_CAT)]
-    assert len(read_ply(tmp_path / "cats.ply").gaussians) == 2 * CARD
+    assert row.split()[:4] == [str(CUP), "coffee", "cup", "whole"]
+    assert len(read_ply(tmp_path / "cup.ply").gaussians) == CARD
     assert Image.open(tmp_path / "masks" / f"{toy.DISTORTED}.png").size == (321, 241)
 
 
@@ -67,13 +69,24 @@ def test_objects_are_listed_as_a_tree_as_json_and_as_crops(command, run, tmp_pat
     listed = json.loads(command("objects", run, "--json").out)
 
     cup = next(index for index, line in enumerate(lines) if "coffee cup" in line)
-    assert lines[cup + 1].index("cup") == lines[cup].index("coffee") + 2 == lines[cup + 2].index("rim") - 2
+    assert lines[cup + 1].index("table") == lines[cup].index("coffee") + 2 == lines[cup + 2].index("grain") - 2
     assert [each["name"] for each in listed] == toy.NAMES
     assert Image.open(tmp_path / "crops" / f"{CUP}.jpg").size == (64, 64)
 
 
 def test_export_keeps_and_removes_by_text_and_by_id(command, run, tmp_path):
-    choices = ["--keep", "cat", "--keep-id", CUP, "--remove-id", CUP_TOP, "--remove-id", LEFT_CAT]
+    choices = [
+        "--keep",
+        COFFEE,
+        "--keep-id",
+        RIGHT_CAT,
+        "--keep-id",
+        WALL,
+        "--remove-id",
+        CUP_TOP,
+        "--remove",
+        "brick wall",
+    ]
     command("export", run, "some.ply", *choices, "--ids", "ids.npy")
 
     assert len(read_ply(tmp_path / "some.ply").gaussians) == CARD // 2 + CARD
@@ -86,12 +99,12 @@ def test_export_does_not_pass_over_a_removal_that_matches_nothing(command, run, 
 
 
 def test_render_writes_stills_and_videos(command, run, tmp_path):
-    command("render", run, "--query", "cat", "cats.png", "--photo", toy.DISTORTED, "--style", "isolate")
+    command("render", run, "--query", COFFEE, "cup.png", "--photo", toy.DISTORTED, "--style", "isolate")
     command("render", run, "--id", CUP, "cup.mp4", "--seconds", 0.1)
 
-    drawn = (np.array(Image.open(tmp_path / "cats.png")) < 250).any(axis=2)
-    cats = toy.scene().select(LEFT_CAT, RIGHT_CAT).mask(toy.DISTORTED)
-    assert (drawn & cats).sum() / (drawn | cats).sum() > 0.7
+    drawn = (np.array(Image.open(tmp_path / "cup.png")) < 250).any(axis=2)
+    cup = toy.scene().select(CUP).mask(toy.DISTORTED)
+    assert (drawn & cup).sum() / (drawn | cup).sum() > 0.7
     with av.open(tmp_path / "cup.mp4") as video:
         assert video.streams.video[0].frames == 3
 

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perceptual_laga import InputError
+from perceptual_laga import InputError, Scene
+from perceptual_laga.language.field import Descriptors, Objects, Sightings
 from perceptual_laga.scene import Box
 from tests.scene import toy
 from tests.scene.toy import CARD, CUP, CUP_BOTTOM, CUP_CORNER, CUP_TOP, LEFT_CAT, RIGHT_CAT, WALL
@@ -99,3 +102,15 @@ def test_a_box_selects_what_lies_inside(scene):
 def test_mistakes_are_refused_with_the_remedy(scene, mistake, message):
     with pytest.raises(InputError, match=message):
         mistake(scene)
+
+
+def test_a_scene_in_which_no_object_was_found_selects_nothing_but_still_renders():
+    none, vectors = torch.zeros(0, dtype=torch.long), toy.field().descriptors.vectors[:0]
+    objects = Objects.of(torch.zeros(0, len(toy.gaussians()), dtype=torch.bool), none, none)
+    sightings, descriptors = Sightings(none, [], vectors, []), Descriptors(none, vectors, none.float(), none)
+    field = replace(toy.field(), objects=objects, names=[], sightings=sightings, descriptors=descriptors)
+    bare = Scene(toy.gaussians(), toy.views(), toy.FRAME, field)
+
+    assert not any([bare.query("cat"), bare.at_pixel(toy.FRONT, 80, 60), bare.at_point([0, 0, 0]), bare.objects])
+    assert (bare.all.object_ids() == -1).all()
+    assert bare.all.render(bare.all.viewpoint(), "objects").alpha.any()

@@ -21,7 +21,7 @@ from perceptual_laga.splat.view import Frame, View
 
 ENCODER = "google/siglip2-base-patch16-224"
 LEFT_CAT, CUP, RIGHT_CAT, WALL, CUP_TOP, CUP_BOTTOM, CUP_CORNER = range(7)
-NAMES = ["cat", "coffee cup", "cat", "brick wall", "cup", "saucer", "rim"]
+NAMES = ["cat", "coffee cup", "cat", "brick wall", "table", "spoon", "grain"]
 SIDE, GRID = 0.5, 24
 CARD = GRID**2
 CENTRES = {LEFT_CAT: (-0.65, 0.0, 0.3), CUP: (0.0, 0.0, 0.3), RIGHT_CAT: (0.65, 0.0, 0.3)}
@@ -87,8 +87,10 @@ def field():
 
 
 def _pictures():
+    """The cup's parts get crops that show no cup, so that no query for the whole is ambiguous."""
     cat, cup = data.chelsea(), data.coffee()
-    return [_picture(array) for array in (cat, cup, cat, data.brick(), cup[:130], cup[270:], cup[:130, :300])]
+    parts = cup[:150, 450:], cup[225:335, 315:425], cup[:60, 540:]
+    return [_picture(array) for array in (cat, cup, cat, data.brick(), *parts)]
 
 
 def _picture(array):

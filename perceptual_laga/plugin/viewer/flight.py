@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import torch
 from jaxtyping import Float
 from nerfstudio.viewer.utils import get_camera
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
@@ -27,7 +28,7 @@ def start_at_a_photo(client: ClientHandle, scene: Scene) -> None:
     """The stock viewer starts at a fixed point, which is usually inside something."""
     photo = scene.views[scene.photo_names[len(scene.views) // 2]].camera
     distance = (scene.gaussians.means.cpu() - photo.position).norm(dim=1).median()
-    _move(client, _scaled(photo.position), _scaled(photo.position + distance * photo.world_to_camera[2, :3]))
+    _move(client, _placement(photo.position, photo.position + distance * photo.world_to_camera[2, :3]))
 
 
 def fly_to(viewer: Viewer, client: ClientHandle, selection: Selection) -> None:
@@ -35,17 +36,17 @@ def fly_to(viewer: Viewer, client: ClientHandle, selection: Selection) -> None:
     framing = selection.framing()
     through_the_tab = replace(camera_of(viewer, client), world_to_camera=framing.photo.world_to_camera)
     start = np.stack([client.camera.position, client.camera.look_at])
-    end = np.stack([_scaled(replace(framing, photo=through_the_tab).camera().position), _scaled(framing.centre)])
+    end = _placement(replace(framing, photo=through_the_tab).camera().position, framing.centre)
     for eased in np.sin(np.linspace(0, np.pi / 2, _STEPS + 1)[1:]) ** 2:
-        _move(client, *(start + eased * (end - start)))
+        _move(client, start + eased * (end - start))
         time.sleep(_SECONDS / _STEPS)
 
 
-def _move(client: ClientHandle, position: Float[np.ndarray, "3"], target: Float[np.ndarray, "3"]) -> None:
+def _placement(position: Float[Tensor, "3"], target: Float[Tensor, "3"]) -> Float[np.ndarray, "2 3"]:
+    """Both points in viser's units. It steps forward, past the thumbnail that hangs in front of a photo's camera."""
+    return torch.stack([position.lerp(target, 0.1), target]).double().numpy() * VISER_NERFSTUDIO_SCALE_RATIO
+
+
+def _move(client: ClientHandle, placement: Float[np.ndarray, "2 3"]) -> None:
     with client.atomic():
-        client.camera.position = position
-        client.camera.look_at = target
-
-
-def _scaled(point: Float[Tensor, "3"]) -> Float[np.ndarray, "3"]:
-    return point.double().numpy() * VISER_NERFSTUDIO_SCALE_RATIO
+        client.camera.position, client.camera.look_at = placement

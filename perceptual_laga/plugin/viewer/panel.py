@@ -83,9 +83,13 @@ class Panel:
             self._jobs.put(partial(action, event.client))
 
     def _greet(self, client: viser.ClientHandle) -> None:
-        """Starts a tab that opens on a finished run at a photo, and leaves one that watches training where it is."""
-        if self._source.progress is None or self._ready:
-            self._jobs.put(lambda: flight.start_at_a_photo(client, self._session.scene))
+        """Starts a new tab at a photo, once the run has a scene. Loading it must not hold up viser's callback."""
+
+        def place() -> None:
+            with contextlib.suppress(InputError):
+                flight.start_at_a_photo(client, self._source.scene())
+
+        threading.Thread(target=place, daemon=True).start()
 
     # The working thread
 

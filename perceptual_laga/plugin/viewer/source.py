@@ -1,6 +1,6 @@
 """The scene in a run's folder, which may still be training."""
 
-from dataclasses import dataclass, field
+import threading
 from pathlib import Path
 
 from perceptual_laga.errors import InputError
@@ -9,13 +9,16 @@ from perceptual_laga.scene import Scene
 from perceptual_laga.scene.run import has_language
 
 
-@dataclass
 class Source:
-    run_folder: Path | None = None
-    progress: Progress | None = None
-    """Of the training that will give the run a language field, if one is under way."""
-    _scenes: dict[bool, Scene] = field(default_factory=dict)
-    """By whether the folder had language when it was loaded."""
+    """Any thread may ask for the scene."""
+
+    def __init__(self) -> None:
+        self.run_folder: Path | None = None
+        self.progress: Progress | None = None
+        """Of the training that will give the run a language field, if one is under way."""
+        self._loaded: dict[bool, Scene] = {}
+        """By whether the folder had language then."""
+        self._lock = threading.Lock()
 
     def scene(self) -> Scene:
         """The scene as far as it has been saved. Raises `InputError` while there is none to show."""
@@ -24,6 +27,7 @@ class Source:
         answers = has_language(self.run_folder)
         if self.progress is not None and not answers:
             raise InputError(f"Still training: {self.progress.stage}, {self.progress.fraction:.0%} done.")
-        if answers not in self._scenes:
-            self._scenes = {answers: Scene.load(self.run_folder)}
-        return self._scenes[answers]
+        with self._lock:
+            if answers not in self._loaded:
+                self._loaded = {answers: Scene.load(self.run_folder)}
+            return self._loaded[answers]

@@ -17,7 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.commands import command_line
 
 HOST = "127.0.0.1"
-PATIENCE = 180
+PATIENCE = 120
 WINDOW = {"width": 900, "height": 640}
 
 Bounds = namedtuple("Bounds", "left top width height")
@@ -44,10 +44,10 @@ def serving(log, name, *arguments):
 
         def announced():
             assert process.poll() is None, log.read_text()
-            return re.search(rf"viewer .*(http://{HOST}:\d+)", log.read_text(), re.IGNORECASE)
+            return re.search(rf"http://{HOST}:\d+", log.read_text())
 
         try:
-            yield until(announced, "the viewer starts")[1]
+            yield until(announced, "the viewer starts")[0]
         finally:
             process.kill()
     assert "Traceback" not in log.read_text(), log.read_text()

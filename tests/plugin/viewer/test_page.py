@@ -38,7 +38,7 @@ def test_a_user_finds_clicks_edits_and_downloads_in_a_run_without_its_photos(bro
         tab.says("Now click")
         tab.page.mouse.click(near.left + 0.25 * near.width, near.top + 0.25 * near.height)
         tab.says("Selected coffee cup, a whole.")
-        for reached in ("cup, a part", "rim, a subpart"):
+        for reached in ("table, a part", "grain, a subpart"):
             tab.press("Down")
             tab.says(reached)
 
@@ -51,14 +51,14 @@ def test_a_user_finds_clicks_edits_and_downloads_in_a_run_without_its_photos(bro
         assert len(read_ply(download.value.path()).gaussians) == len(toy.gaussians()) - toy.CARD // 4
 
         tab.press("Undo")
-        tab.says("rim, a subpart")
-        Tab(browser, address).says("rim, a subpart")
+        tab.says("grain, a subpart")
+        Tab(browser, address).says("grain, a subpart")
 
 
 def test_under_ns_train_a_query_waits_for_training_and_is_then_answered(browser, tiny_capture, tmp_path):
-    options = ["--data", tiny_capture, "--output-dir", tmp_path, "--max-num-iterations", 60, "--start-paused", True]
-    options += ["--pipeline.language.key-photos", 3, "--viewer.websocket-port"]
-    with serving(tmp_path / "log", "ns-train", "perceptual-laga", *options) as address:
+    options = ["--data", tiny_capture, "--output-dir", tmp_path, "--max-num-iterations", 30, "--start-paused", True]
+    options += ["--pipeline.language.key-photos", 3, "--viewer.quit-on-train-completion", False]
+    with serving(tmp_path / "log", "ns-train", "perceptual-laga", *options, "--viewer.websocket-port") as address:
         tab = Tab(browser, address)
         tab.box.fill("table")
         tab.says("Still training: Reconstructing, 0% done.")

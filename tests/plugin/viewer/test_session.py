@@ -21,7 +21,7 @@ def test_steps_down_follow_the_click_and_the_next_click_keeps_the_level(session)
         step()
         visited += session.state.selection.ids
     assert visited == [CUP, CUP_TOP, CUP_CORNER, CUP_TOP, CUP_BOTTOM]
-    assert session.state.message == "Selected saucer, a part."
+    assert session.state.message == "Selected spoon, a part."
 
 
 def test_edits_add_up_and_are_undone_one_by_one(session):
