@@ -1,5 +1,6 @@
 """The language field: a splat's objects, and the descriptors that text is matched against."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,16 +27,15 @@ class Objects:
     """The object that this one is a part of, or -1."""
 
     @classmethod
-    def of(
-        cls, membership: Bool[Tensor, "objects gaussians"], levels: Int[Tensor, "objects"], parents: Int[Tensor, "objects"]
-    ) -> "Objects":
-        cells = torch.zeros(membership.shape[1], dtype=torch.long, device=membership.device)
-        for rows in membership.split(30):  # Thirty memberships and the cell so far fit one 64-bit key.
-            for row in rows:
-                cells = 2 * cells + row
-            cells = cells.unique(return_inverse=True)[1]
-        examples = torch.zeros_like(cells[: int(cells.max()) + 1]).scatter_(0, cells, torch.arange(len(cells)).to(cells))
-        return cls(cells.int().cpu(), membership[:, examples].nonzero().int().cpu(), levels.cpu(), parents.cpu())
+    def of(cls, rows: Sequence[Tensor], count: int, levels: Int[Tensor, "n"], parents: Int[Tensor, "n"]) -> "Objects":
+        """From each object's Gaussians, given as distinct indices or as flags, out of `count` in all."""
+        cells, unused = torch.zeros(count, dtype=torch.long), 1
+        for own in rows:  # Each object splits the cells that it touches.
+            touched, renumbered = cells[own].unique(return_inverse=True)
+            cells[own], unused = unused + renumbered, unused + len(touched)
+        cells = cells.unique(return_inverse=True)[1]
+        pairs = [[index, cell] for index, own in enumerate(rows) for cell in cells[own].unique().tolist()]
+        return cls(cells.int(), torch.tensor(pairs, dtype=torch.int32).view(-1, 2), levels, parents)
 
     def __len__(self) -> int:
         return len(self.levels)
@@ -60,6 +60,8 @@ class Sightings:
     owners: Int[Tensor, "sightings"]
     photos: list[str]
     """The names of the photos that they were cut from."""
+    shares: Float[Tensor, "sightings"]
+    """How much of its photo each one's mask covers."""
     embeddings: Float[Tensor, "sightings dim"]
     """v_M, of unit length."""
     thumbnails: list[UInt8[Tensor, "bytes"]]
@@ -78,23 +80,41 @@ class Descriptors:
 
 
 @dataclass(frozen=True, eq=False)
+class Baselines:
+    """What a query's similarity to an object is measured against."""
+
+    best: Float[Tensor, "objects"]
+    """The similarity of the word in the vocabulary that fits best."""
+    ordinary: float
+    """The mean similarity over the vocabulary."""
+    spread: float
+    """The standard deviation of one object's similarity over the vocabulary."""
+    canonical: Float[Tensor, "phrases dim"]
+    """The embeddings of LERF's canonical phrases."""
+
+
+_PARTS = {"objects": Objects, "sightings": Sightings, "descriptors": Descriptors, "baselines": Baselines}
+
+
+@dataclass(frozen=True, eq=False)
 class LanguageField:
     """Everything that the language stage adds to a splat. On the CPU."""
 
     encoder: str
     """The hub name or path of the model that made the embeddings; queries must use the same."""
+    relevance: str
+    """How queries are judged: see `LanguageSettings`."""
     objects: Objects
     names: list[str]
     """A suggested name for each object."""
     sightings: Sightings
     descriptors: Descriptors
+    baselines: Baselines
 
     def save(self, path: Path) -> None:
-        parts = {name: vars(getattr(self, name)) for name in ("objects", "sightings", "descriptors")}
-        FORMAT.save(path, vars(self) | parts)
+        FORMAT.save(path, vars(self) | {name: vars(getattr(self, name)) for name in _PARTS})
 
     @classmethod
     def load(cls, path: Path) -> "LanguageField":
         stored = FORMAT.load(path)
-        parts = {"objects": Objects, "sightings": Sightings, "descriptors": Descriptors}
-        return cls(**stored | {name: part(**stored[name]) for name, part in parts.items()})
+        return cls(**stored | {name: part(**stored[name]) for name, part in _PARTS.items()})

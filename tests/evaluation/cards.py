@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from perceptual_laga.language.field import Descriptors, LanguageField, Objects, Sightings
+from perceptual_laga.language.field import Baselines, Descriptors, LanguageField, Objects, Sightings
 from perceptual_laga.scene import Scene, Selection
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.gaussians import SH_C0, Gaussians
@@ -50,10 +50,20 @@ def field_of(names, membership, owners=None, embeddings=None, levels=None):
     jpeg = io.BytesIO()
     Image.new("RGB", (8, 8), "red").save(jpeg, "JPEG")
     thumbnails = [torch.tensor(list(jpeg.getvalue()), dtype=torch.uint8)] * len(owners)
-    objects = Objects.of(membership, torch.tensor(levels or [0] * len(names)), torch.full((len(names),), -1))
-    sightings = Sightings(owners, ["a.jpg"] * len(owners), embeddings, thumbnails)
+    objects = Objects.of(
+        list(membership), membership.shape[1], torch.tensor(levels or [0] * len(names)), torch.full((len(names),), -1)
+    )
+    sightings = Sightings(owners, ["a.jpg"] * len(owners), torch.ones(len(owners)), embeddings, thumbnails)
     descriptors = Descriptors(owners, embeddings, torch.ones(len(owners)), torch.arange(len(owners)))
-    return LanguageField("none", objects, list(names), sightings, descriptors)
+    return LanguageField(
+        "none",
+        "vocabulary",
+        objects,
+        list(names),
+        sightings,
+        descriptors,
+        Baselines(torch.zeros(len(names)), 0.0, 1.0, embeddings[:0]),
+    )
 
 
 def card_scene(photos=("a.jpg",), lens=LENS, frame=None, **field):

@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -7,7 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from perceptual_laga import InputError, Scene
-from perceptual_laga.language.field import Descriptors, Objects, Sightings
+from perceptual_laga.language.field import Objects, Sightings
+from perceptual_laga.language.models import load_encoder
+from perceptual_laga.language.naming import name_objects
+from perceptual_laga.language.settings import LanguageSettings
+from perceptual_laga.progress import Progress
 from perceptual_laga.scene import Box
 from tests.scene import toy
 from tests.scene.toy import CARD, CUP, CUP_BOTTOM, CUP_CORNER, CUP_TOP, LEFT_CAT, RIGHT_CAT, WALL
@@ -106,9 +109,9 @@ def test_mistakes_are_refused_with_the_remedy(scene, mistake, message):
 
 def test_a_scene_in_which_no_object_was_found_selects_nothing_but_still_renders():
     none, vectors = torch.zeros(0, dtype=torch.long), toy.field().descriptors.vectors[:0]
-    objects = Objects.of(torch.zeros(0, len(toy.gaussians()), dtype=torch.bool), none, none)
-    sightings, descriptors = Sightings(none, [], vectors, []), Descriptors(none, vectors, none.float(), none)
-    field = replace(toy.field(), objects=objects, names=[], sightings=sightings, descriptors=descriptors)
+    objects = Objects.of([], len(toy.gaussians()), none, none)
+    sightings = Sightings(none, [], none.float(), vectors, [])
+    field = name_objects(objects, sightings, load_encoder(toy.ENCODER, "cpu"), LanguageSettings(), 0, Progress())
     bare = Scene(toy.gaussians(), toy.views(), toy.FRAME, field)
 
     assert not any([bare.query("cat"), bare.at_pixel(toy.FRONT, 80, 60), bare.at_point([0, 0, 0]), bare.objects])

@@ -6,14 +6,18 @@ Its embeddings are the real encoder's, so text finds the cards. In the training 
 import functools
 import io
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
 from PIL import Image, ImageOps
 from skimage import data
 
-from perceptual_laga.language.field import Descriptors, LanguageField, Objects, Sightings
+from perceptual_laga.language.field import Objects, Sightings
 from perceptual_laga.language.models import load_encoder
+from perceptual_laga.language.naming import name_objects
+from perceptual_laga.language.settings import LanguageSettings
+from perceptual_laga.progress import Progress
 from perceptual_laga.scene import Scene, framing, run
 from perceptual_laga.splat.gaussians import SH_C0, Gaussians
 from perceptual_laga.splat.lens import Lens
@@ -75,14 +79,12 @@ def field():
 
     crops = [crop for picture in _pictures() for crop in (picture, ImageOps.mirror(picture))]
     pixels = torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2) / 255
-    embeddings = load_encoder(ENCODER, "cpu").images(pixels)
-    owners, means = torch.arange(len(crops)) // 2, embeddings.view(len(NAMES), 2, -1).mean(dim=1)
-    return LanguageField(
-        ENCODER,
-        Objects.of(members, levels, parents),
-        NAMES,
-        Sightings(owners, [FRONT, DISTORTED] * len(NAMES), embeddings, [_jpeg(crop) for crop in crops]),
-        Descriptors(torch.arange(len(NAMES)), means, means.norm(dim=1), owners),
+    encoder, owners = load_encoder(ENCODER, "cpu"), torch.arange(len(crops)) // 2
+    photos, shares = [FRONT, DISTORTED] * len(NAMES), members.float().mean(dim=1)[owners]
+    sightings = Sightings(owners, photos, shares, encoder.images(pixels), [_jpeg(crop) for crop in crops])
+    objects = Objects.of(list(members), len(rows), levels, parents)
+    return replace(
+        name_objects(objects, sightings, encoder, LanguageSettings(encoder=ENCODER), 0, Progress()), names=NAMES
     )
 
 

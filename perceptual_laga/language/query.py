@@ -1,0 +1,113 @@
+"""Which objects a text or a picture asks for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from jaxtyping import Bool, Float, Int, UInt8
+from torch import Tensor
+from torch.nn import functional
+
+from perceptual_laga.errors import InputError
+from perceptual_laga.language import relevance
+from perceptual_laga.language.field import LanguageField
+from perceptual_laga.language.models import Encoder, load_encoder
+
+NEAR = 0.5
+"""Another object is an instance too if its margin is within this of the best one's."""
+WHOLE = 0.7
+"""A part looks much like its whole, so it is the answer only if its margin is higher by this much."""
+_STRICTNESS_RANGE = 6.0
+_VETO = 10.0
+_PICTURE_NEEDED, _PICTURE_UNIT = 0.65, 0.05
+"""Pictures are far more like each other than like any text, so their cosines have a scale of their own."""
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """A query's fit to every object."""
+
+    margins: Float[Tensor, "objects"]
+    """Positive for a match at the usual strictness."""
+    named: Bool[Tensor, "objects"]
+    """Whether the query is a plain name for the object's kind. Then all of that kind match, however they score."""
+    parents: list[int]
+
+    @property
+    def scores(self) -> Float[Tensor, "objects"]:
+        """From 0 to 1. One half is a margin of zero."""
+        return self.margins.sigmoid()
+
+    def ranked(self) -> list[int]:
+        return self.margins.argsort(descending=True, stable=True).tolist()
+
+    def matches(self, strictness: float = 0.5) -> list[int]:
+        """The best object and the other instances that fit nearly as well, best first. None is a part of another.
+
+        Args:
+            strictness: From 0 to 1. It raises the margin that the best needs, and narrows the field behind it.
+        """
+        ranked, margins, needed = self.ranked(), self.margins.tolist(), _STRICTNESS_RANGE * (strictness - 0.5)
+        if not ranked or margins[ranked[0]] <= needed:
+            return []
+        near = self.margins >= margins[ranked[0]] - NEAR * 4 ** (1 - 2 * strictness)
+        instances = ((near | self.named & self.named[ranked[0]]) & (self.margins > needed)).tolist()
+        found: list[int] = []
+        for index in filter(instances.__getitem__, ranked):
+            while self.parents[index] >= 0 and margins[self.parents[index]] > margins[index] - WHOLE:
+                index = self.parents[index]
+            if not any(index in self._lineage(other) or other in self._lineage(index) for other in found):
+                found.append(index)
+        return found
+
+    def _lineage(self, index: int) -> list[int]:
+        return [] if index < 0 else [index, *self._lineage(self.parents[index])]
+
+
+class Matcher:
+    """Answers queries about one field. Each tower of the encoder loads when it is first needed."""
+
+    def __init__(self, field: LanguageField, device: torch.device) -> None:
+        self._field, self._device, self._parents = field, device, field.objects.parents.tolist()
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return load_encoder(self._field.encoder, self._device)
+
+    def texts(self, texts: list[str], negatives: Sequence[str] = ()) -> list[Answer]:
+        """An object that one of the `negatives` describes better than the text does is no match."""
+        table, named = self._fits([*texts, *negatives])
+        fits, against = table.tensor_split([len(texts)])
+        margins = fits
+        if self._field.relevance == "canonical" and fits.numel():  # Only the arg max matches, and it always does.
+            margins = _VETO * (fits == fits.amax(dim=1, keepdim=True)) + fits - _VETO / 2
+        if negatives:
+            margins = margins.where(fits >= against.amax(dim=0), margins.clamp_max(0) - _VETO)
+        return [Answer(margins[row], named[row], self._parents) for row in range(len(texts))]
+
+    def picture(self, image: UInt8[Tensor, "3 height width"]) -> Answer:
+        crop = functional.interpolate(image[None] / 255, self._encoder.size, mode="bilinear", antialias=True)
+        (cosines,) = self._similarities(self._encoder.images(crop).cpu())
+        return Answer((cosines - _PICTURE_NEEDED) / _PICTURE_UNIT, torch.zeros_like(cosines).bool(), self._parents)
+
+    def classify(self, texts: list[str]) -> Int[Tensor, "gaussians"]:
+        """Each Gaussian's best text, over all the objects that it belongs to, or -1 if there are none."""
+        if not texts:
+            raise InputError("There are no classes to choose from. Give one or more.")
+        best = torch.stack([self._field.objects.spread(fits) for fits in self._fits(texts)[0]]).max(dim=0)
+        return best.indices.where(best.values.isfinite(), -1)
+
+    def _fits(self, texts: list[str]) -> tuple[relevance.Table, Bool[Tensor, "texts objects"]]:
+        """How well each text fits each object, and whether it is a plain name for it."""
+        if not all(text.strip() for text in texts):
+            raise InputError("A query is empty. Describe the thing to find, such as 'red mug'.")
+        vectors = self._encoder.texts(texts).cpu()
+        if self._field.relevance == "canonical":
+            fits = relevance.weighted_relevance(self._field, vectors)
+            return fits, torch.zeros_like(fits).bool()
+        similarities = self._similarities(vectors)
+        return relevance.margin(self._field, similarities), relevance.is_name(self._field, similarities)
+
+    def _similarities(self, vectors: relevance.Texts) -> relevance.Table:
+        return relevance.similarity(self._field.descriptors, len(self._parents), vectors)

@@ -1,0 +1,90 @@
+"""Grouping on a flat world: 64x64 Gaussians, each of which fills 4x4 cells of every photo that shows it."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+
+from perceptual_laga.language import affinity, consensus, hierarchy
+from perceptual_laga.language.evidence import Evidence, KeyPhoto
+from perceptual_laga.language.field import Objects
+from perceptual_laga.language.masks import GRID, Masks
+from perceptual_laga.language.visibility import representatives
+from perceptual_laga.progress import Progress
+
+SIDE = 64
+COUNT = SIDE**2 + 2
+"""The last two are in no photo's heaviest Gaussians."""
+
+
+def patch(left, top, right, bottom):
+    rows, columns = np.mgrid[top:bottom, left:right]
+    return frozenset((rows * SIDE + columns).ravel().tolist())
+
+
+BEAR, HEAD, NOSE, CUP = patch(4, 4, 30, 40), patch(4, 4, 30, 16), patch(14, 8, 20, 13), patch(40, 20, 56, 40)
+GROUND = patch(0, 0, SIDE, SIDE) - BEAR - CUP
+
+
+def photo(shift, things, levels=None):
+    shown = np.roll(np.arange(SIDE**2).reshape(SIDE, SIDE), shift, axis=0).repeat(4, axis=0).repeat(4, axis=1)
+    blend = sparse.csr_array((np.ones(GRID**2, np.float32), (np.arange(GRID**2), shown.ravel())), (GRID**2, COUNT))
+    inside = np.array([np.isin(shown, list(thing)) for thing in things], bool).reshape(-1, GRID, GRID)
+    levels = torch.tensor(levels or [0] * len(things), dtype=torch.long)
+    return KeyPhoto(shift, blend, Masks(255 * torch.from_numpy(inside).byte(), torch.full((len(things),), 0.9), levels))
+
+
+def sets(groups):
+    return {frozenset(group.gaussians.tolist()) for group in groups}
+
+
+def test_what_most_photos_agree_on_is_an_object_and_one_photos_mistake_is_not():
+    photos = [photo(shift, [BEAR, NOSE, CUP][: 2 + shift % 2]) for shift in range(8)]
+    photos.append(photo(9, [patch(20, 30, 45, 50)]))
+    assert sets(consensus.confirmed(Evidence(photos))) == {BEAR, NOSE, CUP}
+
+
+def test_two_things_apart_are_not_also_a_third():
+    evidence = Evidence([photo(shift, [HEAD, CUP, HEAD | CUP]) for shift in range(4)])
+    assert sets(consensus.confirmed(evidence)) == {HEAD, CUP}
+
+
+def test_affinity_features_cluster_into_each_levels_objects():
+    things = [BEAR, CUP, GROUND, HEAD, BEAR - HEAD, CUP, GROUND]
+    evidence = Evidence([photo(shift, things, [0, 0, 0, 1, 1, 1, 1]) for shift in range(4)])
+    found = sets(affinity.cluster(evidence, affinity.learn_features(evidence, torch.device("cpu"), 0, Progress())))
+    for thing in things:
+        assert max(len(thing & other) / len(thing | other) for other in found) > 0.95
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_photos_without_masks_give_no_objects(count):
+    evidence = Evidence([photo(shift, []) for shift in range(count)])
+    assert consensus.confirmed(evidence) == []
+    assert affinity.cluster(evidence, affinity.learn_features(evidence, torch.device("cpu"), 0, Progress())) == []
+    assert len(hierarchy.assemble([], evidence, torch.rand(COUNT, 3), torch.ones(COUNT, dtype=torch.bool))) == 0
+
+
+def test_parts_know_their_wholes_and_only_gaussians_that_were_seen_are_filled_in():
+    evidence = Evidence([photo(shift, [NOSE, CUP, BEAR, HEAD]) for shift in range(4)])
+    groups = sorted(consensus.confirmed(evidence), key=lambda group: -len(group.gaussians))
+    places = torch.cartesian_prod(*[torch.arange(SIDE)] * 2, torch.zeros(1).long()).float()
+    in_the_nose, seen = torch.tensor([[10.0, 16.5, 0.1]] * 2), torch.arange(COUNT) < COUNT - 1
+    objects = hierarchy.assemble(groups, evidence, torch.cat([places, in_the_nose]), seen)
+    assert objects.parents.tolist() == [-1, -1, 0, 2]
+    assert objects.levels.tolist() == [0, 0, 1, 2]
+    assert [objects.gaussians_of([id])[-2:].tolist() for id in range(4)] == [[id != 1, False] for id in range(4)]
+
+
+@given(st.integers(0, 999), st.integers(1, 70))
+def test_cells_keep_any_overlapping_sets(seed, count):
+    rows = torch.rand(count, 50, generator=torch.Generator().manual_seed(seed)) < 0.3
+    objects = Objects.of(list(rows), 50, torch.zeros(count), torch.zeros(count))
+    assert all(torch.equal(objects.gaussians_of([id]), row) for id, row in enumerate(rows))
+
+
+def test_key_photos_come_from_every_side():
+    angles = torch.tensor([0.0, 0.1, 0.2, 0.3, 2.0, 2.1, 4.0])
+    assert {round(angles[i].item()) for i in representatives((angles[:, None] - angles).cos(), 3)} == {0, 2, 4}

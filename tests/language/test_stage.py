@@ -1,0 +1,82 @@
+"""The whole stage with the real models, on the demo's scene and against its exact labels."""
+
+import pytest
+import torch
+
+from perceptual_laga.demo import write_capture
+from perceptual_laga.errors import InputError
+from perceptual_laga.evaluation.report import evaluate
+from perceptual_laga.language.field import LanguageField
+from perceptual_laga.language.models import Encoder, Segmenter
+from perceptual_laga.language.settings import LanguageSettings
+from perceptual_laga.language.stage import LanguageStage
+from perceptual_laga.perceptual.seeding import seed_parameters
+from perceptual_laga.perceptual.settings import ReconstructionSettings
+from perceptual_laga.perceptual.training import Reconstruction
+from perceptual_laga.plugin.data import read_capture
+from perceptual_laga.progress import Progress
+from perceptual_laga.scene import Scene
+from perceptual_laga.splat.gaussians import Gaussians
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stage") / "capture"
+    write_capture(folder, photos=16, width=256, height=192, seed=1)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def build(folder):
+    capture, settings = read_capture(folder, 1024), ReconstructionSettings(max_gaussians=20_000)
+    run = Reconstruction(seed_parameters(capture, settings, DEVICE, 0), capture.photos.training(), settings, 400, 0)
+    while not run.finished:
+        run.step()
+    gaussians = Gaussians.of(run.params).map(torch.Tensor.detach)
+
+    def build(**options):
+        field = LanguageStage(LanguageSettings(**options), DEVICE).build(gaussians, run.photos, 0, Progress())
+        return Scene(gaussians, capture.photos.views, capture.frame, field)
+
+    return build
+
+
+@pytest.fixture(scope="module")
+def scene(build):
+    return build(key_photos=5)
+
+
+def test_things_are_found_by_name_and_absent_ones_are_not(scene, folder):
+    report = evaluate(scene, folder / "label", absent=["bicycle", "grand piano", "elephant"])
+    scores = report.protocols["occluded"].by_query()
+    assert report.metrics()["miou"] > 50
+    assert min(scores["rubber duck"], scores["soccer ball"]) > 70
+    assert not any(report.absent.values())
+
+
+def test_a_second_build_runs_no_model_and_gives_the_same_field(scene, build, monkeypatch):
+    for model, method in ((Segmenter, "look"), (Encoder, "images"), (Encoder, "texts")):
+        monkeypatch.delattr(model, method)
+    again = build(key_photos=5).field
+    assert torch.equal(again.objects.cells, scene.field.objects.cells)
+    assert torch.equal(again.descriptors.vectors, scene.field.descriptors.vectors)
+
+
+def test_a_stored_field_gives_the_same_answers(scene, tmp_path):
+    scene.field.save(tmp_path / "field.pt")
+    stored = Scene(scene.gaussians, scene.views.values(), scene.frame, LanguageField.load(tmp_path / "field.pt"))
+    assert torch.equal(stored.query("rubber duck").scores, scene.query("rubber duck").scores)
+
+
+def test_the_papers_recipe_always_answers_with_one_object(build):
+    recipe = {"follow_objects": False, "grouping": "affinity", "blank_crops": True, "relevance": "canonical"}
+    paper = build(key_photos=3, point_grid=8, **recipe)
+    assert [len(found.ids) for found in paper.query_many(["soccer ball", "bicycle"])] == [1, 1]
+
+
+@pytest.mark.parametrize("option", [{"key_photos": 0}, {"segmenter": "./no/such/folder"}])
+def test_a_bad_option_is_refused_by_name(option):
+    with pytest.raises(InputError, match=f"--pipeline.language.{next(iter(option)).replace('_', '-')}"):
+        LanguageStage(LanguageSettings(**option), DEVICE)
