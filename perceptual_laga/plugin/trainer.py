@@ -84,7 +84,9 @@ class PerceptualTrainer(Trainer):
             self._finish()
             self.training_state = "completed"
             self._print_next_commands(time.monotonic() - start)
-            if not self.config.viewer.quit_on_train_completion:
+            # Someone who is watching has waited for this moment to ask a question.
+            watched = self.viewer_state is not None and self.viewer_state.render_statemachines
+            if watched or not self.config.viewer.quit_on_train_completion:
                 with contextlib.suppress(KeyboardInterrupt):
                     self._train_complete_viewer()
         self.shutdown()

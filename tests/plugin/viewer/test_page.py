@@ -57,7 +57,7 @@ def test_a_user_finds_clicks_edits_and_downloads_in_a_run_without_its_photos(bro
 
 def test_under_ns_train_a_query_waits_for_training_and_is_then_answered(browser, tiny_capture, tmp_path):
     options = ["--data", tiny_capture, "--output-dir", tmp_path, "--max-num-iterations", 30, "--start-paused", True]
-    options += ["--pipeline.language.key-photos", 3, "--viewer.quit-on-train-completion", False]
+    options += ["--pipeline.language.key-photos", 3]
     with serving(tmp_path / "log", "ns-train", "perceptual-laga", *options, "--viewer.websocket-port") as address:
         tab = Tab(browser, address)
         tab.box.fill("table")
