@@ -31,9 +31,7 @@ class Camera:
     def resized(self, width: int, height: int) -> "Camera":
         """The same field of view on another grid of pixels."""
         x, y = width / self.width, height / self.height
-        return replace(
-            self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height
-        )
+        return replace(self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height)
 
     def within(self, longest_side: int) -> "Camera":
         """The same field of view, shrunk if need be until neither side exceeds `longest_side`."""

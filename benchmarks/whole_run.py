@@ -1,0 +1,52 @@
+"""A default run through the installed commands, with nothing cached but the pretrained models and the kernels.
+
+python benchmarks/whole_run.py capture DIR OUT   # ns-train, then ns-eval
+python benchmarks/whole_run.py demo OUT          # to the first answer, compiling the kernels too
+"""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+import tyro
+
+
+def timed(name: str, *arguments: object, **environment: str) -> None:
+    """Runs a command with an empty cache, and prints its wall time and its largest process."""
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.perf_counter()
+        call(name, *arguments, **{"PERCEPTUAL_LAGA_CACHE": cache} | environment)
+        seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(f"{name}: {seconds:.0f} s, {peak / 1e9:.2f} GB at the peak", flush=True)
+
+
+def call(name: str, *arguments: object, **environment: str) -> None:
+    command = [str(Path(sysconfig.get_path("scripts"), name)), *map(str, arguments)]
+    subprocess.run(command, check=True, stdin=subprocess.DEVNULL, env=os.environ | environment)
+
+
+def capture(data: Path, out: Path, /) -> None:
+    """Trains into `out`, which must be new. Its cache stays there, for `language.py` to reuse."""
+    out.mkdir(parents=True)
+    timed("ns-train", "perceptual-laga", "--data", data, "--output-dir", out, PERCEPTUAL_LAGA_CACHE=str(out / "cache"))
+    (config,) = out.glob("*/*/*/config.yml")
+    call("ns-eval", "--load-config", config, "--output-path", out / "eval.json")
+    print(json.dumps(json.loads((out / "eval.json").read_text())["results"], indent=2))
+
+
+def demo(out: Path, /) -> None:
+    """Runs the demo into `out`, which must be new."""
+    out.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as kernels:
+        timed("perceptual-laga", "demo", "--folder", out, "--no-viewer", NUMBA_CACHE_DIR=kernels)
+
+
+if __name__ == "__main__":
+    tyro.extras.subcommand_cli_from_dict({"capture": capture, "demo": demo})
