@@ -28,7 +28,7 @@ from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.gaussians import SH_C0, Gaussians
 
 _BYTES_PER_BUILD_JOB = 5 * 2**30
-_CPU_INSTEAD = "Or train on the CPU, with --machine.device-type cpu."
+_CPU_INSTEAD = "Or work on the CPU, by putting CUDA_VISIBLE_DEVICES= before the command."
 
 
 def require() -> None:
@@ -54,7 +54,9 @@ def _colors(gaussians: Gaussians, camera: Camera, degree: int) -> Tensor:
     return (0.5 + gsplat.spherical_harmonics(degree, directions, features)).clamp_min(0)
 
 
-def _rasterize(gaussians: Gaussians, camera: Camera, values: Tensor) -> tuple[Tensor, Tensor, dict[str, Any]]:
+def _rasterize(
+    gaussians: Gaussians, camera: Camera, values: Tensor, tile_size: int = 16
+) -> tuple[Tensor, Tensor, dict[str, Any]]:
     return gsplat.rasterization(
         gaussians.means,
         gaussians.quats,
@@ -68,6 +70,7 @@ def _rasterize(gaussians: Gaussians, camera: Camera, values: Tensor) -> tuple[Te
         near_plane=NEAR,
         eps2d=BLUR,
         packed=False,
+        tile_size=tile_size,
         absgrad=values.requires_grad,
     )
 
@@ -97,11 +100,11 @@ def render(
         alpha = extra.new_zeros(camera.height, camera.width)
         nothing = Footprints(alpha[0, :0].long(), extra.new_zeros(0, 2), extra.new_zeros(0, 2), alpha[0, :0])
         return Rendering(background[:, None, None] + alpha, alpha, lambda: nothing)
-    probe = extra.new_zeros(len(gaussians), 1, requires_grad=torch.is_grad_enabled())
-    blended, alphas, meta = _rasterize(gaussians, camera, torch.cat([*values, probe], dim=1))
+    packed = torch.cat([*values, extra.new_zeros(len(gaussians), 1, requires_grad=torch.is_grad_enabled())], dim=1)
+    blended, alphas, meta = _rasterize(gaussians, camera, packed)
     centres, alpha, gradients = meta["means2d"], alphas[0, ..., 0], {}
-    if probe.requires_grad:
-        probe.register_hook(lambda gradient: gradients.update(weight=gradient[:, 0]))
+    if packed.requires_grad:
+        packed.register_hook(lambda gradient: gradients.update(weight=gradient[:, -1]))
     if centres.requires_grad:
         centres.register_hook(lambda gradient: gradients.update(centre=gradient[0]))
 
@@ -113,12 +116,12 @@ def render(
 
 
 def heaviest(gaussians: Gaussians, camera: Camera, k: int) -> Heaviest:
-    """Walks the tiles' lists a batch at a time, so that memory follows the pixels and not the depth of the scene."""
+    """Walks the tiles' lists 64 Gaussians at a time, so that memory follows the pixels and not the scene's depth."""
     shape, device = (camera.height, camera.width), gaussians.device
     ids = torch.zeros(shape[0] * shape[1], k, dtype=torch.long, device=device)
     weights, light = torch.zeros(ids.shape, device=device), torch.ones(len(ids), device=device)
     if len(gaussians):
-        meta = _rasterize(gaussians, camera, gaussians.opacities)[2]
+        _, alphas, meta = _rasterize(gaussians, camera, gaussians.opacities, tile_size=8)
         splats = meta["means2d"], meta["conics"], meta["opacities"]
         tiles = meta["tile_size"], meta["isect_offsets"], meta["flatten_ids"]
         starts = meta["isect_offsets"].flatten()
@@ -129,19 +132,25 @@ def heaviest(gaussians: Gaussians, camera: Camera, k: int) -> Heaviest:
             )
             if not len(hit):
                 continue
-            centre, conic, opacity = (field[0, hit] for field in splats)
-            dx, dy = pixel % camera.width + 0.5 - centre[:, 0], pixel // camera.width + 0.5 - centre[:, 1]
-            power = -0.5 * (conic[:, 0] * dx * dx + conic[:, 2] * dy * dy) - conic[:, 1] * dx * dy
             # Hits come by pixel and then from near to far, so each pixel's make one row.
             counts = pixel.bincount(minlength=len(ids))
-            rank = torch.arange(len(hit), device=device) - (counts.cumsum(0) - counts)[pixel]
+            firsts = counts.cumsum(0) - counts
             alpha = weights.new_zeros(len(ids), int(counts.max()))
-            alpha[pixel, rank] = (opacity * power.exp()).clamp_max(MAX_ALPHA)
-            hits = torch.zeros_like(alpha, dtype=torch.long).index_put_((pixel, rank), hit)
+            alpha[pixel, torch.arange(len(hit), device=device) - firsts[pixel]] = _alpha(splats, hit, pixel, camera)
             passed = torch.cat([light[:, None], 1 - alpha], dim=1).cumprod(dim=1)
-            weights, order = torch.cat([weights, alpha * passed[:, :-1]], dim=1).topk(k, dim=1)
-            ids, light = torch.cat([ids, hits], dim=1).gather(1, order), passed[:, -1].contiguous()
+            weights, places = torch.cat([weights, alpha * passed[:, :-1]], dim=1).topk(k, dim=1)
+            newcomers = hit[(firsts[:, None] + places - k).clamp(0, len(hit) - 1)]
+            ids = torch.where(places < k, ids.gather(1, places.clamp_max(k - 1)), newcomers) * (weights > 0)
+            # gsplat forgets between calls that a pixel has finished, unless no light is left in it.
+            light = passed[:, -1] * (passed[:, -1] > 1.001 * (1 - alphas.flatten()))
     return Heaviest(ids.view(*shape, k), weights.view(*shape, k))
+
+
+def _alpha(splats: tuple[Tensor, Tensor, Tensor], hit: Tensor, pixel: Tensor, camera: Camera) -> Tensor:
+    centre, conic, opacity = (field[0, hit] for field in splats)
+    dx, dy = pixel % camera.width + 0.5 - centre[:, 0], pixel // camera.width + 0.5 - centre[:, 1]
+    power = -0.5 * (conic[:, 0] * dx * dx + conic[:, 2] * dy * dy) - conic[:, 1] * dx * dy
+    return (opacity * power.exp()).clamp_max(MAX_ALPHA)
 
 
 def _ssim(x: Tensor, y: Tensor) -> Tensor:
@@ -175,5 +184,6 @@ class Adam(torch.optim.Adam):
         for group in self.param_groups:
             for parameter in group["params"]:
                 if parameter.grad is not None:
-                    parameter.grad.nan_to_num_(0, 0, 0)
+                    # The fused kernel takes no slices, and the harmonics' gradients come as such.
+                    parameter.grad = parameter.grad.contiguous().nan_to_num_(0, 0, 0)
         return super().step(closure)

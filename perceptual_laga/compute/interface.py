@@ -51,6 +51,11 @@ def render(
     """
     degree = (gaussians.sh_degree if sh_degree is None else sh_degree) if color else None
     extra = gaussians.means.new_empty(len(gaussians), 0) if extra is None else extra.float()
+    # The CPU kernels check no bounds.
+    if {len(extra), *map(len, gaussians.tensors().values())} != {len(gaussians)}:
+        raise ValueError("Every tensor needs a row for each Gaussian.")
+    if not 0 <= (degree or 0) <= gaussians.sh_degree <= 3:
+        raise ValueError(f"SH degree {degree} cannot be drawn from Gaussians of degree {gaussians.sh_degree}.")
     behind = gaussians.means.new_zeros(3 * color + extra.shape[1] + depth)
     if background is not None:
         behind[: len(background)] = background
@@ -75,6 +80,8 @@ def image_loss(
     image: Float[Tensor, "channels height width"], target: Float[Tensor, "channels height width"], weights: LossWeights
 ) -> tuple[Float[Tensor, ""], Float[Tensor, "channels height width"]]:
     """The weighted loss of three or four channels and its gradient by `image`. SSIM pads with zeros, as in 3DGS."""
+    if image.shape != target.shape or len(image) not in (3, 4):
+        raise ValueError(f"An image of {tuple(image.shape)} cannot be compared with one of {tuple(target.shape)}.")
     return _backend(image.device).image_loss(image.detach(), target, weights)
 
 

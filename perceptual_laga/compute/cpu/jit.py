@@ -16,7 +16,8 @@ from numba.extending import intrinsic
 from numpy.typing import DTypeLike, NDArray
 
 # Numba only notices a change in a kernel's own file, so cached code is filed under all the sources that go into it.
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+_HERE = Path(__file__).parent
+_SOURCES = b"".join(path.read_bytes() for path in [_HERE.parent / "types.py", *sorted(_HERE.glob("*.py"))])
 _STAMP = hashlib.blake2b(_SOURCES + repr(numba.config.BOUNDSCHECK).encode(), digest_size=6).hexdigest()
 
 # With OpenMP, Numba runs on the threads that torch already has. Two pools would spin against each other.
