@@ -11,6 +11,7 @@ from scipy import ndimage
 
 from perceptual_laga.language.evidence import Evidence, Group, membership
 from perceptual_laga.language.masks import MIN_AREA
+from perceptual_laga.progress import Progress
 
 _MATCH, _EXPLAINED, _SAME = 0.6, 0.75, 0.8
 """IoUs: a mask shows an object; a mask need not start an object of its own; two objects are one."""
@@ -59,12 +60,12 @@ def _grow(evidence: Evidence, seed: int) -> tuple[Candidate, NDArray[np.floating
     return Candidate(group, np.bincount(evidence.photo_of[best], ious[best], len(area)), area), ious
 
 
-def candidates(evidence: Evidence) -> list[Candidate]:
+def candidates(evidence: Evidence, progress: Progress) -> list[Candidate]:
     """Every distinct object that some mask starts, best supported first."""
     if not len(evidence.quality):
         return []
     explained, found = np.zeros(len(evidence.quality), bool), []
-    for seed in np.argsort(-evidence.quality, kind="stable"):
+    for seed in progress.track(np.argsort(-evidence.quality, kind="stable"), "Matching masks"):
         if not explained[seed]:
             candidate, ious = _grow(evidence, seed)
             explained |= ious > _EXPLAINED
@@ -80,10 +81,10 @@ def candidates(evidence: Evidence) -> list[Candidate]:
     return [found[index] for index in kept]
 
 
-def confirmed(evidence: Evidence) -> list[Group]:
+def confirmed(evidence: Evidence, progress: Progress) -> list[Group]:
     """The objects that many of the photos that show them agree on."""
     least = min(_FEWEST_MASKS, -(-len(evidence.photos) // 4))
-    agreed = [c for c in candidates(evidence) if c.agreement > _AGREEMENT and len(c.group.masks) >= least]
+    agreed = [c for c in candidates(evidence, progress) if c.agreement > _AGREEMENT and len(c.group.masks) >= least]
     groups, agreement = [c.group for c in agreed], np.array([c.agreement for c in agreed])
     # Two things that touch are a heap too, if the photos agree on each of them much better than on the pair.
     shared = shared_weight(groups, evidence)

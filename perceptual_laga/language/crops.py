@@ -42,7 +42,7 @@ def in_context(photo: Photo, coverage: Coverage, size: int) -> Crop:
     layers = torch.stack([coverage / 255, torch.from_numpy(ndimage.binary_dilation(filled & ~mask) & filled)])
     colors, (inside, holes) = _cut(photo, layers, centre.clamp(sides / 2, whole - sides / 2), sides, size)
     known = inside * (1 - holes) * torch.cat([colors, torch.ones_like(colors[:1])])
-    paint = _blurred(known, _PAINT_DETAIL) + 0.01 * _blurred(known, 1)
+    paint = _blurred(known, _PAINT_DETAIL) + 0.01 * known.mean(dim=(1, 2), keepdim=True)
     surroundings = _blurred(colors, _CONTEXT_DETAIL).lerp(torch.ones_like(colors), _FADE)
     return surroundings.lerp(colors, inside).lerp(paint[:3] / paint[3].clamp_min(1e-12), holes)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from perceptual_laga.language.field import Descriptors, Sightings
+from perceptual_laga.progress import Progress
 
 _STRUCTURE_ABOVE = 0.1
 """A silhouette is undefined for one cluster. It counts as this much, so that K = 1 wins where views agree."""
@@ -36,10 +37,10 @@ def descriptor_weights(centroids: Float[Tensor, "k dim"], embeddings: Float[Tens
     return centroids @ functional.normalize(embeddings.mean(dim=0), dim=0)
 
 
-def describe(sightings: Sightings, most: int, seed: int) -> Descriptors:
+def describe(sightings: Sightings, most: int, seed: int, progress: Progress) -> Descriptors:
     owners: list[int] = []
     of_sighting, vectors, weights = torch.empty_like(sightings.owners), [sightings.embeddings[:0]], [torch.empty(0)]
-    for owner in sightings.owners.unique().tolist():
+    for owner in progress.track(sightings.owners.unique().tolist(), "Describing objects"):
         own = sightings.owners == owner
         embeddings = sightings.embeddings[own]
         labels = adaptive_k_means(embeddings, most, seed % 2**32)

@@ -112,9 +112,12 @@ class LanguageField:
     baselines: Baselines
 
     def save(self, path: Path) -> None:
-        FORMAT.save(path, vars(self) | {name: vars(getattr(self, name)) for name in _PARTS})
+        parts = {name: dict(vars(getattr(self, name))) for name in _PARTS}
+        parts["sightings"]["embeddings"] = self.sightings.embeddings.half()  # As precise as they were made.
+        FORMAT.save(path, vars(self) | parts)
 
     @classmethod
     def load(cls, path: Path) -> "LanguageField":
         stored = FORMAT.load(path)
+        stored["sightings"]["embeddings"] = stored["sightings"]["embeddings"].float()
         return cls(**stored | {name: part(**stored[name]) for name, part in _PARTS.items()})

@@ -2,15 +2,16 @@
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy.spatial import KDTree
 from torch import Tensor
 
 from perceptual_laga.language.consensus import containment, shared_weight
 from perceptual_laga.language.evidence import Evidence, Group
 from perceptual_laga.language.field import LEVELS, Objects
+from perceptual_laga.progress import Progress
 
-_NEIGHBOURS = 8
+_NEIGHBOURS, _FURTHEST, _STRAY_BELOW = 8, 3.0, 0.4
 
 
 def parents_of(shared: Float[np.ndarray, "n n"]) -> np.ndarray:
@@ -19,26 +20,46 @@ def parents_of(shared: Float[np.ndarray, "n n"]) -> np.ndarray:
     return np.array([np.flatnonzero(row)[weights[row].argmin()] if row.any() else -1 for row in holds], int)
 
 
-def assemble(
-    groups: list[Group], evidence: Evidence, means: Float[Tensor, "gaussians 3"], seen: Bool[Tensor, "gaussians"]
-) -> Objects:
-    """Object i is `groups[i]`, with its parts and with the faint Gaussians among its own that got no vote."""
-    shared = shared_weight(groups, evidence)
-    parents = parents_of(shared)
-    voted, places = np.flatnonzero(evidence.weight), means.cpu().numpy()
-    unvoted = np.flatnonzero(seen.numpy() & (evidence.weight == 0))
-    nearest = KDTree(places[voted]).query(places[unvoted], k=range(1, _NEIGHBOURS + 1), workers=-1)[1]
-    neighbours = np.append(voted, -1)[nearest]  # The last entry stands for a neighbour that does not exist.
+def _neighbours(places: Float[np.ndarray, "n 3"], voted: np.ndarray, unvoted: np.ndarray) -> Int[np.ndarray, "n k"]:
+    """For those Gaussians, the nearest voted ones. -1 stands for any much further than its own neighbours."""
+    tree, table = KDTree(places[voted]), np.full((len(places), _NEIGHBOURS), -1, np.int32)
+    ids = np.append(voted, -1)  # The tree gives the index past its last for a neighbour that does not exist.
+    distances, nearest = tree.query(places[voted], k=range(2, _NEIGHBOURS + 2), workers=-1)
+    table[voted], spacing = ids[nearest], np.append(distances[:, -1], 0)
+    distances, nearest = tree.query(places[unvoted], k=_NEIGHBOURS, workers=-1)
+    table[unvoted] = np.where(distances <= _FURTHEST * spacing[nearest], ids[nearest], -1)
+    return table
 
-    rows = [group.gaussians for group in groups]
+
+def assemble(
+    groups: list[Group],
+    evidence: Evidence,
+    means: Float[Tensor, "gaussians 3"],
+    seen: Bool[Tensor, "gaussians"],
+    progress: Progress,
+) -> Objects:
+    """Object i is `groups[i]` with its parts.
+
+    Of the `seen` Gaussians, the faint ones go with their neighbours: those that got no vote join an object that
+    surrounds them, and strays that a glimpse voted in leave it.
+    """
+    shared, places = shared_weight(groups, evidence), means.cpu().numpy()
+    parents, unvoted = parents_of(shared), np.flatnonzero(seen.numpy() & (evidence.weight == 0))
+    neighbours = _neighbours(places, np.flatnonzero(evidence.weight), unvoted)
+    around_unvoted = neighbours[unvoted]
+
+    rows, inherited = [np.empty(0, int)] * len(groups), [np.empty(0, int)] * len(groups)
     by_weight = shared.diagonal().argsort()
-    for index in by_weight:
-        member = np.zeros(len(places) + 1, bool)
-        member[rows[index]] = True
-        member[unvoted[member[neighbours].mean(axis=1) > 0.5]] = True
+    for index in progress.track(by_weight, "Assembling objects"):
+        own, member = groups[index].gaussians, np.zeros(len(places) + 1, bool)
+        member[own] = True
+        faint = own[seen.numpy()[own] & (evidence.weight[own] < evidence.weight[own].mean())]
+        member[faint[member[neighbours[faint]].mean(axis=1) < _STRAY_BELOW]] = False
+        member[unvoted[member[around_unvoted].mean(axis=1) > 0.5]] = True
+        member[inherited[index]] = True
         rows[index] = np.flatnonzero(member)
         if parents[index] >= 0:
-            rows[parents[index]] = np.concatenate([rows[parents[index]], rows[index]])
+            inherited[parents[index]] = np.concatenate([inherited[parents[index]], rows[index]])
     levels = np.zeros(len(groups), int)
     for index in by_weight[::-1]:
         levels[index] = 0 if parents[index] < 0 else min(levels[parents[index]] + 1, len(LEVELS) - 1)

@@ -38,7 +38,7 @@ def name_objects(
     objects: Objects, sightings: Sightings, encoder: Encoder, settings: LanguageSettings, seed: int, progress: Progress
 ) -> LanguageField:
     words, canonical = _embedded_words(encoder, progress).tensor_split([len(_WORDS)])
-    descriptors = describe(sightings, settings.max_descriptors, seed)
+    descriptors = describe(sightings, settings.max_descriptors, seed, progress)
     table = similarity(descriptors, len(objects), words)
     best = table.max(dim=0)
     spread = float((table - table.mean(dim=0)).square().mean().sqrt())

@@ -55,7 +55,8 @@ class Answer:
         instances = ((near | self.named & self.named[ranked[0]]) & (self.margins > needed)).tolist()
         found: list[int] = []
         for index in filter(instances.__getitem__, ranked):
-            while self.parents[index] >= 0 and margins[self.parents[index]] > margins[index] - WHOLE:
+            least = max(needed, margins[index] - WHOLE)
+            while self.parents[index] >= 0 and margins[self.parents[index]] > least:
                 index = self.parents[index]
             if not any(index in self._lineage(other) or other in self._lineage(index) for other in found):
                 found.append(index)

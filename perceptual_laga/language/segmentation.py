@@ -55,9 +55,13 @@ class Segmentation:
         return Masks.joined(Masks.accepted(decode(batch), self._valid) for batch in batches).distinct()
 
     @cached_property
+    def kept(self) -> Bool[Tensor, "grid grid"]:
+        """False where the photo's own mask says to ignore it."""
+        return torch.ones(GRID, GRID, dtype=torch.bool) if self._small.keep is None else self._small.keep
+
+    @cached_property
     def _valid(self) -> Bool[Tensor, "grid grid"]:
-        valid = torch.ones(GRID, GRID, dtype=torch.bool) if self._small.keep is None else self._small.keep
-        return valid if self._small.alpha is None else valid & (self._small.alpha > 0)
+        return self.kept if self._small.alpha is None else self.kept & (self._small.alpha > 0)
 
     @cached_property
     def _embedded(self) -> Embedded:

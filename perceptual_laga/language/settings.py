@@ -21,7 +21,8 @@ class LanguageSettings:
     blank_crops: bool = False
     """Black out all but the object in each crop, as the paper does, instead of fading it."""
     max_descriptors: int = 20
-    """The largest K that adaptive K-means tries. At 1 an object has just its mean embedding."""
+    """The largest K that adaptive K-means tries; it also stays below an object's number of crops, which by consensus
+    is at most 6. At 1 an object has just its mean embedding."""
     relevance: Literal["vocabulary", "canonical"] = "vocabulary"
     """What a query competes with: a broad vocabulary, so that it can find several things or none; or the paper's four
     phrases, with the one best object as its answer."""

@@ -41,6 +41,7 @@ class Spotter:
     evidence: Evidence
     means: Float[Tensor, "gaussians 3"]
     blank: bool
+    every_mask: bool
 
     def sightings(self, groups: list[Group], progress: Progress) -> Sightings:
         chosen = [self._choose(group) for group in groups]
@@ -65,6 +66,8 @@ class Spotter:
 
     def _choose(self, group: Group) -> np.ndarray:
         """Some of the group's larger and better-fitting masks, largest first. A small object gets fewer."""
+        if self.every_mask:
+            return group.masks[np.argsort(-self.evidence.areas[group.masks], kind="stable")]
         fits = self.evidence.compare(group.gaussians)[0][group.masks]
         areas = self.evidence.areas[group.masks] * (fits >= 0.9 * np.median(fits))
         masks = group.masks[areas >= 0.25 * areas.max()]

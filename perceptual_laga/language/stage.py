@@ -54,12 +54,13 @@ class LanguageStage:
         count = settings.key_photos or _KEY_PHOTOS[self.device.type]
         surveyed = survey(gaussians, [view.camera for view in photos.views], count, progress)
         evidence = self._gather(gaussians, photos, surveyed.key_photos, progress)
-        if settings.grouping == "affinity":
+        paper = settings.grouping == "affinity"  # It embeds every mask, and fills nothing in.
+        if paper:
             groups = affinity.cluster(evidence, affinity.learn_features(evidence, self.device, seed, progress))
         else:
-            groups = consensus.confirmed(evidence)
-        objects = hierarchy.assemble(groups, evidence, gaussians.means, surveyed.seen)
-        spotter = Spotter(self.encoder, photos, evidence, gaussians.means, settings.blank_crops)
+            groups = consensus.confirmed(evidence, progress)
+        objects = hierarchy.assemble(groups, evidence, gaussians.means, surveyed.seen & (not paper), progress)
+        spotter = Spotter(self.encoder, photos, evidence, gaussians.means, settings.blank_crops, every_mask=paper)
         return name_objects(objects, spotter.sightings(groups, progress), self.encoder, settings, seed, progress)
 
     def _gather(self, gaussians: Gaussians, photos: Photos, indices: list[int], progress: Progress) -> Evidence:
@@ -67,13 +68,15 @@ class LanguageStage:
         for index in progress.track(indices, "Segmenting photos"):
             segmentation = Segmentation(self.segmenter, photos, index)
             masks = segmentation.on_grid(side) if side else segmentation.explored()
-            key_photos.append(KeyPhoto(index, blend_matrix(gaussians, photos.views[index].camera), masks))
+            key_photos.append(
+                KeyPhoto(index, blend_matrix(gaussians, photos.views[index].camera, segmentation.kept), masks)
+            )
             if self.settings.follow_objects:  # It holds the photo's embedding until then.
                 segmentations.append(segmentation)
         if not self.settings.follow_objects:
             return Evidence(key_photos)
         first = Evidence(key_photos)
-        found = consensus.without_heaps([candidate.group for candidate in consensus.candidates(first)], first)
+        found = consensus.without_heaps([candidate.group for candidate in consensus.candidates(first, progress)], first)
         pairs = list(zip(key_photos, segmentations, strict=True))
         return Evidence([_look_again(*pair, found) for pair in progress.track(pairs, "Following objects")])
 

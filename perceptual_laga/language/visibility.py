@@ -19,8 +19,8 @@ _HEAVIEST, _LONGEST_SIDE = 8, 1024
 _MOST_SURVEYED, _SAMPLE = 200, 20_000
 
 
-def blend_matrix(gaussians: Gaussians, camera: Camera) -> sparse.csr_array:
-    """[cells of the masks' grid, Gaussians]: each cell's mean blend weights, of its pixels' heaviest Gaussians."""
+def blend_matrix(gaussians: Gaussians, camera: Camera, kept: Bool[Tensor, "grid grid"]) -> sparse.csr_array:
+    """[cells of the masks' grid, Gaussians]: each kept cell's mean blend weights, of the heaviest few."""
     # At the grid's own size the renderer's blur would swell small Gaussians, so each cell gets whole pixels.
     camera = camera.within(_LONGEST_SIDE)
     across, down = max(1, round(camera.width / GRID)), max(1, round(camera.height / GRID))
@@ -30,6 +30,7 @@ def blend_matrix(gaussians: Gaussians, camera: Camera) -> sparse.csr_array:
         for tensor in (heaviest.ids.int(), heaviest.weights / (across * down))
     )
     starts = np.arange(GRID * GRID + 1, dtype=np.int32) * (across * down * _HEAVIEST)
+    weights *= kept.numpy().repeat(starts[1])
     # By way of columns, since that sorts in linear time.
     matrix = sparse.csr_array((weights, ids, starts), shape=(GRID * GRID, len(gaussians))).tocsc()
     matrix.sum_duplicates()

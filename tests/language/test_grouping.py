@@ -15,8 +15,8 @@ from perceptual_laga.language.visibility import representatives
 from perceptual_laga.progress import Progress
 
 SIDE = 64
-COUNT = SIDE**2 + 2
-"""The last two are in no photo's heaviest Gaussians."""
+COUNT = SIDE**2 + 3
+"""The last three are in no photo's heaviest Gaussians."""
 
 
 def patch(left, top, right, bottom):
@@ -43,12 +43,12 @@ def sets(groups):
 def test_what_most_photos_agree_on_is_an_object_and_one_photos_mistake_is_not():
     photos = [photo(shift, [BEAR, NOSE, CUP][: 2 + shift % 2]) for shift in range(8)]
     photos.append(photo(9, [patch(20, 30, 45, 50)]))
-    assert sets(consensus.confirmed(Evidence(photos))) == {BEAR, NOSE, CUP}
+    assert sets(consensus.confirmed(Evidence(photos), Progress())) == {BEAR, NOSE, CUP}
 
 
 def test_two_things_apart_are_not_also_a_third():
     evidence = Evidence([photo(shift, [HEAD, CUP, HEAD | CUP]) for shift in range(4)])
-    assert sets(consensus.confirmed(evidence)) == {HEAD, CUP}
+    assert sets(consensus.confirmed(evidence, Progress())) == {HEAD, CUP}
 
 
 def test_affinity_features_cluster_into_each_levels_objects():
@@ -62,20 +62,24 @@ def test_affinity_features_cluster_into_each_levels_objects():
 @pytest.mark.parametrize("count", [1, 3])
 def test_photos_without_masks_give_no_objects(count):
     evidence = Evidence([photo(shift, []) for shift in range(count)])
-    assert consensus.confirmed(evidence) == []
+    assert consensus.confirmed(evidence, Progress()) == []
     assert affinity.cluster(evidence, affinity.learn_features(evidence, torch.device("cpu"), 0, Progress())) == []
-    assert len(hierarchy.assemble([], evidence, torch.rand(COUNT, 3), torch.ones(COUNT, dtype=torch.bool))) == 0
+    assert (
+        len(hierarchy.assemble([], evidence, torch.rand(COUNT, 3), torch.ones(COUNT, dtype=torch.bool), Progress()))
+        == 0
+    )
 
 
-def test_parts_know_their_wholes_and_only_gaussians_that_were_seen_are_filled_in():
+def test_parts_know_their_wholes_and_only_close_gaussians_that_were_seen_are_filled_in():
     evidence = Evidence([photo(shift, [NOSE, CUP, BEAR, HEAD]) for shift in range(4)])
-    groups = sorted(consensus.confirmed(evidence), key=lambda group: -len(group.gaussians))
+    groups = sorted(consensus.confirmed(evidence, Progress()), key=lambda group: -len(group.gaussians))
     places = torch.cartesian_prod(*[torch.arange(SIDE)] * 2, torch.zeros(1).long()).float()
-    in_the_nose, seen = torch.tensor([[10.0, 16.5, 0.1]] * 2), torch.arange(COUNT) < COUNT - 1
-    objects = hierarchy.assemble(groups, evidence, torch.cat([places, in_the_nose]), seen)
+    # Above the nose: close and seen, far and seen, close but unseen.
+    unvoted, seen = torch.tensor([[10.0, 16.5, z] for z in (0.1, 30, 0.1)]), torch.arange(COUNT) < COUNT - 1
+    objects = hierarchy.assemble(groups, evidence, torch.cat([places, unvoted]), seen, Progress())
     assert objects.parents.tolist() == [-1, -1, 0, 2]
     assert objects.levels.tolist() == [0, 0, 1, 2]
-    assert [objects.gaussians_of([id])[-2:].tolist() for id in range(4)] == [[id != 1, False] for id in range(4)]
+    assert [objects.gaussians_of([id])[-3:].tolist() for id in range(4)] == [[id != 1, False, False] for id in range(4)]
 
 
 @given(st.integers(0, 999), st.integers(1, 70))

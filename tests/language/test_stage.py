@@ -70,10 +70,12 @@ def test_a_stored_field_gives_the_same_answers(scene, tmp_path):
     assert torch.equal(stored.query("rubber duck").scores, scene.query("rubber duck").scores)
 
 
-def test_the_papers_recipe_always_answers_with_one_object(build):
+def test_the_papers_recipe_finds_things_too_but_never_says_no_match(build, folder):
     recipe = {"follow_objects": False, "grouping": "affinity", "blank_crops": True, "relevance": "canonical"}
     paper = build(key_photos=3, point_grid=8, **recipe)
-    assert [len(found.ids) for found in paper.query_many(["soccer ball", "bicycle"])] == [1, 1]
+    report = evaluate(paper, folder / "label", absent=["bicycle"])
+    assert max(report.protocols["occluded"].by_query().values()) > 50
+    assert report.absent == {"bicycle": True}
 
 
 @pytest.mark.parametrize("option", [{"key_photos": 0}, {"segmenter": "./no/such/folder"}])

@@ -1,9 +1,12 @@
 import copy
+import json
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
 from gsplat.cuda._torch_impl import _quat_scale_to_covar_preci
+from PIL import Image
 
 from perceptual_laga import compute
 from perceptual_laga.perceptual.reinitialization import lift_points, peak_depths
@@ -141,3 +144,37 @@ def test_a_gaussian_is_densest_along_a_ray_at_its_peak_depth():
     offsets = [camera.position + (peaks + shift)[:, None] * rays - gaussians.means for shift in (-0.01, 0, 0.01)]
     distances = torch.stack([torch.einsum("ni,nij,nj->n", offset, precisions, offset) for offset in offsets])
     assert (distances.argmin(dim=0) == 1).all()
+
+
+def test_clones_take_the_declined_opacity(capture):
+    options = {"initial_scale": 0.01, "densify_grad_thresh": 1e-12, "sensitivity_lambda": 0}
+    runs = [start(thinned(capture, 300), 60, opacity_decline=on, **options) for on in (False, True)]
+    for run in runs:
+        advance(run, until=run.plan.refine_from)
+    plain, declined = (run.params["opacities"].sigmoid() for run in runs)
+    changed = plain != declined
+    assert changed.sum() == 2 * (len(plain) - 300) > 0
+    torch.testing.assert_close(declined[changed], declined_opacity(plain[changed]))
+
+
+@pytest.mark.parametrize("hidden_by", ["mask", "alpha"])
+def test_hidden_pixels_leave_no_trace(tiny_capture, tmp_path, hidden_by):
+    folder = shutil.copytree(tiny_capture, tmp_path / "capture")
+    listing, shown = json.loads((folder / "transforms.json").read_text()), Image.new("L", (96, 72), 255)
+    shown.paste(0, (0, 0, 30, 20))
+    shown.save(folder / "mask.png")
+    for frame in listing["frames"]:
+        photo = Image.open(folder / frame["file_path"]).convert("RGB")
+        photo.paste("magenta", (0, 0, 30, 20))
+        if hidden_by == "alpha":
+            photo.putalpha(shown)
+        else:
+            frame["mask_path"] = "mask.png"
+        photo.save(folder / frame["file_path"], "PNG")
+    (folder / "transforms.json").write_text(json.dumps(listing))
+    run = start(read_capture(folder, 1024), 150)
+    advance(run)
+    corner = compute.render(Gaussians.of(run.params), run.photos.views[0].camera)
+    red, green, blue = corner.image[:, :15, :25]
+    assert (red.minimum(blue) - green).max() < 0.25
+    assert (corner.alpha[:15, :25].mean() < 0.4) == (hidden_by == "alpha")
