@@ -61,6 +61,7 @@ ROWS = [
     Row("best descriptor alone", patches={"relevance.ALL_VIEWS": 0.0}),
     Row("no rival words", patches={"relevance.RIVALRY": 0.0}),
     Row("no doubt of small things", patches={"relevance.SMALLNESS": 0.0}),
+    Row("stuff like things", patches={"relevance.STUFF": 1.0}),
     Row("no plain names", patches={"relevance.NAME_WITHIN": 0.0}),
     Row("no preference for wholes", patches={"query.WHOLE": 0.0}),
     Row("canonical phrases, arg max", replace(OURS, relevance="canonical")),

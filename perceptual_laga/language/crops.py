@@ -15,7 +15,7 @@ Crop = Float[Tensor, "3 size size"]
 
 _MARGIN, _FADE = 1.2, 0.55
 _CONTEXT_DETAIL, _PAINT_DETAIL = 28, 12
-_BACKDROP_AREA, _WINDOW_SHARE = 0.1, 0.95
+_BACKDROP_AREA, _WINDOW_SHARE = 0.1, 0.9
 
 
 def blanked(photo: Photo, coverage: Coverage, size: int) -> Crop:
@@ -29,11 +29,10 @@ def in_context(photo: Photo, coverage: Coverage, size: int) -> Crop:
     """The object, sharp, before its surroundings, blurred and faded so that they hint and cannot be named themselves.
 
     The encoder can name a thing by its outline alone, so it would take a table for what stands on it. Holes in a mask
-    are therefore painted over, and a backdrop, which is large and cut by two borders or more, is shown in close-up.
+    are therefore painted over, and a backdrop is shown in close-up.
     """
     mask, whole = coverage.numpy() > 127, torch.tensor(photo.shape[:0:-1])
-    borders = sum(edge.any() for turned in (mask, mask.T) for edge in (turned[:3], turned[-3:]))
-    if mask.mean() > _BACKDROP_AREA and borders >= 2:
+    if is_backdrop(mask):
         centre, side = _clearest_window(mask)
         return _cut(photo, coverage[None], centre * whole, side * whole, size)[0]
 
@@ -45,6 +44,12 @@ def in_context(photo: Photo, coverage: Coverage, size: int) -> Crop:
     paint = _blurred(known, _PAINT_DETAIL) + 0.01 * known.mean(dim=(1, 2), keepdim=True)
     surroundings = _blurred(colors, _CONTEXT_DETAIL).lerp(torch.ones_like(colors), _FADE)
     return surroundings.lerp(colors, inside).lerp(paint[:3] / paint[3].clamp_min(1e-12), holes)
+
+
+def is_backdrop(mask: Bool[np.ndarray, "grid grid"]) -> bool:
+    """Whether a mask is large and cut by two of the photo's borders or more, so that its shape says nothing."""
+    borders = sum(edge.any() for turned in (mask, mask.T) for edge in (turned[:3], turned[-3:]))
+    return bool(mask.mean() > _BACKDROP_AREA and borders >= 2)
 
 
 def _clearest_window(mask: Bool[np.ndarray, "grid grid"]) -> tuple[Float[Tensor, "2"], float]:

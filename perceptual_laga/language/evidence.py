@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
 
+from perceptual_laga.language.crops import is_backdrop
 from perceptual_laga.language.masks import GRID, Masks
 
 Indices = NDArray[np.integer]
@@ -61,6 +62,7 @@ class Evidence:
             [photo.masks.inside.numpy().mean(axis=(1, 2), dtype=np.float32) for photo in photos]
         )
         """Each mask's share of its photo."""
+        self.backdrops = np.array([is_backdrop(mask) for photo in photos for mask in photo.masks.inside.numpy()], bool)
         self.shown = np.stack([photo.blend.sum(axis=0) for photo in photos], axis=1)
         """[Gaussians, photos]: the whole weight of each in each."""
         self.weight = self.shown.sum(axis=1)

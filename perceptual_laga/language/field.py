@@ -62,6 +62,8 @@ class Sightings:
     """The names of the photos that they were cut from."""
     shares: Float[Tensor, "sightings"]
     """How much of its photo each one's mask covers."""
+    backdrops: Bool[Tensor, "sightings"]
+    """Whether that mask is large and runs out of the photo."""
     embeddings: Float[Tensor, "sightings dim"]
     """v_M, of unit length."""
     thumbnails: list[UInt8[Tensor, "bytes"]]

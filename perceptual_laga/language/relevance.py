@@ -19,6 +19,8 @@ RIVALRY = 0.75
 """How much of a better word's lead is held against a text."""
 SMALLNESS, _LARGE = 0.2, 0.15
 """The margin that an object loses for each halving of its share of a photo, below that of a large one."""
+STUFF, _ALIKE = 0.5, 0.85
+"""An object is stuff if it is a backdrop in more than this share of its sightings."""
 NAME_WITHIN = 0.3
 _NEEDED = 1.55
 
@@ -35,12 +37,16 @@ def weighted_relevance(field: LanguageField, texts: Texts) -> Table:
     return _best_descriptor(descriptors.weights * (_TEMPERATURE * lead).sigmoid(), descriptors, len(field.objects))
 
 
+def _mean_embeddings(descriptors: Descriptors, objects: int) -> Float[Tensor, "objects dim"]:
+    counts, vectors = descriptors.of_sighting.bincount(minlength=len(descriptors.owners)), descriptors.vectors
+    sums = vectors.new_zeros(objects, vectors.shape[1]).index_add_(0, descriptors.owners, counts[:, None] * vectors)
+    return functional.normalize(sums)
+
+
 def similarity(descriptors: Descriptors, objects: int, texts: Texts) -> Table:
     """Half the best weighted descriptor, for what shows from one side, and half all views, against one odd crop."""
-    counts = descriptors.of_sighting.bincount(minlength=len(descriptors.owners))[:, None]
-    means = texts.new_zeros(objects, texts.shape[1]).index_add_(0, descriptors.owners, counts * descriptors.vectors)
     best = _best_descriptor(descriptors.weights * (texts @ descriptors.vectors.T), descriptors, objects)
-    return best.lerp(texts @ functional.normalize(means).T, ALL_VIEWS)
+    return best.lerp(texts @ _mean_embeddings(descriptors, objects).T, ALL_VIEWS)
 
 
 def margin(field: LanguageField, similarities: Table) -> Table:
@@ -48,13 +54,25 @@ def margin(field: LanguageField, similarities: Table) -> Table:
 
     The unit is the standard deviation of an object's similarity over the vocabulary, which carries between encoders.
     """
-    baselines, sightings = field.baselines, field.sightings
-    # An apple is much like "orange", but it is more like "apple".
-    outdone = RIVALRY * (baselines.best - similarities).clamp_min(0)
+    baselines, sightings, zeros = field.baselines, field.sightings, torch.zeros(len(field.objects))
+    shares = zeros.scatter_reduce(0, sightings.owners, sightings.shares, "amax")
+    stuff = zeros.scatter_reduce(0, sightings.owners, sightings.backdrops.float(), "mean", include_self=False) > STUFF
+    # An apple is much like "orange", but it is more like "apple". Stuff in close-up has no one best name.
+    outdone = RIVALRY * (baselines.best - similarities).clamp_min(0) * ~stuff
     # Small things are many and blurred, so one of them resembles almost anything by chance.
-    shares = torch.zeros(len(field.objects)).scatter_reduce_(0, sightings.owners, sightings.shares, "amax")
     smallness = SMALLNESS * (_LARGE / shares).log2().clamp_min(0)
-    return (similarities - baselines.ordinary - outdone) / baselines.spread - smallness - _NEEDED
+    margins = (similarities - baselines.ordinary - outdone) / baselines.spread - smallness - _NEEDED
+    return _shared_with_wholes(field, margins, stuff)
+
+
+def _shared_with_wholes(field: LanguageField, margins: Table, stuff: Bool[Tensor, "objects"]) -> Table:
+    """A piece of stuff that looks just like its whole is only more of the same, so the whole fits as well."""
+    means, parents = _mean_embeddings(field.descriptors, len(stuff)), field.objects.parents.tolist()
+    for piece in stuff.nonzero()[:, 0].tolist():
+        whole = parents[piece]
+        while whole >= 0 and stuff[whole] and means[piece] @ means[whole] > _ALIKE:
+            margins[:, whole], whole = margins[:, whole].maximum(margins[:, piece]), parents[whole]
+    return margins
 
 
 def is_name(field: LanguageField, similarities: Table) -> Bool[Tensor, "texts objects"]:

@@ -60,6 +60,7 @@ class Spotter:
             ),
             photos=[self.photos.views[self.evidence.photos[place].index].name for place in photo_of[masks]],
             shares=torch.from_numpy(self.evidence.covered[masks]),
+            backdrops=torch.from_numpy(self.evidence.backdrops[masks]),
             embeddings=embeddings,
             thumbnails=[thumbnails[mask] for mask in masks],
         )

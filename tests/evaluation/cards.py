@@ -53,7 +53,7 @@ def field_of(names, membership, owners=None, embeddings=None, levels=None):
     objects = Objects.of(
         list(membership), membership.shape[1], torch.tensor(levels or [0] * len(names)), torch.full((len(names),), -1)
     )
-    sightings = Sightings(owners, ["a.jpg"] * len(owners), torch.ones(len(owners)), embeddings, thumbnails)
+    sightings = Sightings(owners, ["a.jpg"] * len(owners), torch.ones(len(owners)), owners < 0, embeddings, thumbnails)
     descriptors = Descriptors(owners, embeddings, torch.ones(len(owners)), torch.arange(len(owners)))
     return LanguageField(
         "none",

@@ -5,8 +5,9 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from perceptual_laga.language.descriptors import describe
-from perceptual_laga.language.field import Sightings
+from perceptual_laga.language.field import Baselines, LanguageField, Objects, Sightings
 from perceptual_laga.language.query import Answer
+from perceptual_laga.language.relevance import margin, similarity
 from perceptual_laga.progress import Progress
 
 AXES = torch.eye(64)
@@ -15,7 +16,9 @@ AXES = torch.eye(64)
 def views_of(*axes):
     noise = 0.02 * torch.randn(len(axes), 64, generator=torch.Generator().manual_seed(0))
     embeddings, count = functional.normalize(AXES[list(axes)] + noise), len(axes)
-    return Sightings(torch.zeros(count).long(), [""] * count, torch.ones(count), embeddings, [])
+    return Sightings(
+        torch.zeros(count).long(), [""] * count, torch.ones(count), torch.zeros(count).bool(), embeddings, []
+    )
 
 
 def answer(margins, parents=None, named=None):
@@ -63,3 +66,17 @@ def test_no_match_is_a_part_of_another(rows):
     for index in found:
         while (index := parents[index]) >= 0:
             assert index not in found
+
+
+@pytest.mark.parametrize("stuff", [True, False])
+def test_a_whole_fits_as_well_as_its_piece_only_if_both_are_the_same_stuff(stuff):
+    piece = functional.normalize(AXES[:1] + 0.3 * AXES[1:2])
+    sightings = Sightings(
+        torch.arange(2), [""] * 2, torch.ones(2), torch.tensor([stuff] * 2), torch.cat([AXES[:1], piece]), []
+    )
+    objects = Objects.of([torch.tensor([0, 1]), torch.tensor([1])], 2, torch.arange(2), torch.tensor([-1, 0]))
+    descriptors, baselines = describe(sightings, 1, 0, Progress()), Baselines(torch.zeros(2), 0.0, 0.1, AXES[:0])
+    field = LanguageField("", "vocabulary", objects, ["", ""], sightings, descriptors, baselines)
+    ((whole, part),) = margin(field, similarity(descriptors, 2, AXES[1:2]))
+    assert part > 0
+    assert (whole == part) == stuff

@@ -109,7 +109,7 @@ def test_mistakes_are_refused_with_the_remedy(scene, mistake, message):
 def test_a_scene_in_which_no_object_was_found_selects_nothing_but_still_renders():
     none, vectors = torch.zeros(0, dtype=torch.long), toy.field().descriptors.vectors[:0]
     objects = Objects.of([], len(toy.gaussians()), none, none)
-    sightings = Sightings(none, [], none.float(), vectors, [])
+    sightings = Sightings(none, [], none.float(), none.bool(), vectors, [])
     field = name_objects(objects, sightings, load_encoder(toy.ENCODER, "cpu"), LanguageSettings(), 0, Progress())
     bare = Scene(toy.gaussians(), toy.views(), toy.FRAME, field)
 

@@ -81,7 +81,9 @@ def field():
     pixels = torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2) / 255
     encoder, owners = load_encoder(ENCODER, "cpu"), torch.arange(len(crops)) // 2
     photos, shares = [FRONT, DISTORTED] * len(NAMES), members.float().mean(dim=1)[owners]
-    sightings = Sightings(owners, photos, shares, encoder.images(pixels), [_jpeg(crop) for crop in crops])
+    sightings = Sightings(
+        owners, photos, shares, owners == WALL, encoder.images(pixels), [_jpeg(crop) for crop in crops]
+    )
     objects = Objects.of(list(members), len(rows), levels, parents)
     return replace(
         name_objects(objects, sightings, encoder, LanguageSettings(encoder=ENCODER), 0, Progress()), names=NAMES
