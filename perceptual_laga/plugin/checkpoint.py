@@ -36,7 +36,7 @@ class Checkpoint:
             FORMAT.save(staged, vars(self))
             folder.mkdir(exist_ok=True)
             staged.replace(path)
-        except (OSError, RuntimeError) as error:  # torch.save reports a failed write as either.
+        except (InputError, OSError) as error:  # The staged file's name would mean nothing to the user.
             raise InputError(f"{path} cannot be written. Check that its disk has room.") from error
         for older in set(_saved(folder)) - {path} if only_latest else ():
             older.unlink()
