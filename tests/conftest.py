@@ -33,7 +33,7 @@ def splat_run(tiny_capture, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def laga_run(tiny_capture, tmp_path_factory):
-    """The folder of a finished perceptual-laga run on `tiny_capture`."""
-    options = (*SHORT, "--pipeline.language.key-photos", 2)
+def laga_run(tiny_capture, splat_run, tmp_path_factory):
+    """The folder of a finished perceptual-laga run, which added language to `splat_run`."""
+    options = ("--pipeline.splat", splat_run, "--pipeline.language.key-photos", 2)
     return train("perceptual-laga", tmp_path_factory.mktemp("outputs"), "--data", tiny_capture, *options)

@@ -91,9 +91,18 @@ class PerceptualPipeline(VanillaPipeline):
         results["num_gaussians"] = self.model.num_points
         if lpips:
             results["lpips_backbone"] = lpips.backbone
-            results["scored_photos"] = "training" if dataset is self.datamanager.train_dataset else "held out"
+            results["scored_photos"] = self._scored_photos()
             results |= self._query_scores()
         return results
+
+    def _scored_photos(self) -> str:
+        if self.datamanager.eval_dataset is self.datamanager.train_dataset:
+            return "training"
+        return (
+            "unknown: the imported splat may have trained on them"
+            if getattr(self.config, "splat", None)
+            else "held out"
+        )
 
     def _query_scores(self) -> dict[str, Any]:
         from perceptual_laga.evaluation.labels import find_labels

@@ -10,12 +10,14 @@ from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.utils.eval_utils import eval_setup
 from PIL import Image
 
+from perceptual_laga import Scene
+from perceptual_laga.evaluation.report import evaluate
 from perceptual_laga.scene.run import load_splat
 from perceptual_laga.splat.ply import read_ply
 from tests.plugin.in_process import ns, train
 
 
-def evaluate(run, folder):
+def ns_eval(run, folder):
     where = ["--output-path", folder / "scores.json", "--render-output-path", folder]
     ns("eval", "--load-config", run / "config.yml", *where)
     return json.loads((folder / "scores.json").read_text())["results"]
@@ -27,7 +29,7 @@ def pipeline(splat_run):
 
 
 def test_ns_eval_scores_the_held_out_photo(splat_run, tiny_capture, tmp_path):
-    scores = evaluate(splat_run, tmp_path)
+    scores = ns_eval(splat_run, tmp_path)
     photo = np.asarray(Image.open(tiny_capture / "images/frame_00001.jpg")) / 255
     render = np.asarray(Image.open(tmp_path / "eval_img_0000.png"))[:, 96:] / 255
     assert scores["psnr"] == pytest.approx(-10 * np.log10(np.mean((photo - render) ** 2)), abs=0.05)
@@ -37,8 +39,11 @@ def test_ns_eval_scores_the_held_out_photo(splat_run, tiny_capture, tmp_path):
     assert (scores["lpips_backbone"], scores["scored_photos"]) == ("vgg", "held out") and "miou" not in scores
 
 
-def test_ns_eval_scores_the_queries_of_a_labelled_capture(laga_run, tmp_path):
-    assert {"psnr", "lpips", "miou"} <= set(evaluate(laga_run, tmp_path))
+def test_ns_eval_scores_queries_and_does_not_vouch_for_an_imported_splats_split(laga_run, tiny_capture, tmp_path):
+    scores = ns_eval(laga_run, tmp_path)
+    expected = evaluate(Scene.load(laga_run), tiny_capture / "label").metrics()
+    assert expected["miou"] > 0 and {name: scores[name] for name in expected} == pytest.approx(expected)
+    assert "may have trained on them" in scores["scored_photos"]
 
 
 def test_ns_render_draws_a_dataset_and_a_video(splat_run, tmp_path):
