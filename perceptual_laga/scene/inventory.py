@@ -68,6 +68,11 @@ class Inventory:
         rows = torch.cat([self._rows_of_cells[cell] for cell in cells[objects == id].tolist()])
         return Box.around(self._gaussians, rows, self._frame)
 
+    def owned(self, rows: Int[Tensor, "n"] | slice) -> Bool[Tensor, "n"]:
+        """Whether each of these Gaussians belongs to any object."""
+        in_an_object = self.field.objects.members[:, 1].bincount(minlength=len(self._cell_sizes)) > 0
+        return in_an_object[self.field.objects.cells[rows]]
+
     def totals(self, rows: Int[Tensor, "n"], weights: Float[Tensor, "n"]) -> Float[Tensor, "objects"]:
         """Each object's part of the weights that some Gaussians carry."""
         return self._over_objects(self.field.objects.cells[rows].bincount(weights, len(self._cell_sizes)))

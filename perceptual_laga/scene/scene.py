@@ -141,7 +141,7 @@ class Scene:
 
     def at_point(self, point: ArrayLike, level: str = "whole") -> Selection:
         """The object nearest to a 3D point."""
-        owned = self.field.objects.gaussians_of(list(range(len(self.field.objects)))).nonzero()[:, 0]
+        owned = self.inventory.owned(slice(None)).nonzero()[:, 0]
         distances = (self.gaussians.means.cpu()[owned] - self.frame.to_training(_point(point)).float()).norm(dim=1)
         nearest = distances.topk(min(_NEIGHBOURS, len(owned)), largest=False)
         return self.elect(owned[nearest.indices], (nearest.values + 1e-9) ** -2, level)
@@ -152,11 +152,15 @@ class Scene:
         return Selection.cut(self, inside, range(len(self.field.objects) if self.has_language else 0))
 
     def elect(self, rows: Int[Tensor, "n"], weights: Float[Tensor, "n"], level: str) -> Selection:
-        """The object that weighted Gaussians vote for. Of those with much of the vote, the nearest to `level` wins."""
+        """The object that weighted Gaussians vote for. Of those with much of the vote, the nearest to `level` wins.
+
+        Gaussians that belong to no object vote for none, so that a glimpse of a thing behind them does not select it.
+        """
         if level not in LEVELS:
             raise InputError(f"'{level}' is not a level. Use one of {', '.join(LEVELS)}.")
-        shares = self.inventory.totals(rows, weights).float() / weights.sum().clamp_min(1e-30)
-        if not (shares > 0).any():
+        votes = weights / weights.sum().clamp_min(1e-30)
+        shares = self.inventory.totals(rows, votes).float()
+        if not (shares > votes[~self.inventory.owned(rows)].sum()).any():
             return Selection.of(self, [])
         merit = shares - (self.field.objects.levels - LEVELS.index(level)).abs()
         return Selection.of(self, [int(merit.where(shares >= shares.max() / 2, -torch.inf).argmax())], shares)

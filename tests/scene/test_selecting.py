@@ -72,6 +72,14 @@ def test_a_pixel_sees_past_what_is_removed_and_finds_nothing_on_what_is_no_objec
     assert not scene.at_pixel(toy.FRONT, 80, 90)
 
 
+@pytest.mark.parametrize(("opacity", "expected"), [(0.2, (CUP,)), (0.8, ())])
+def test_a_pixel_selects_through_what_is_no_object_only_if_that_is_faint(opacity, expected):
+    veiled = toy.gaussians().map(torch.clone)  # The floor's last Gaussian moves in front of the cup.
+    veiled.means[-1], veiled.scales[-1] = torch.tensor([0.0, -0.5, 0.3]), -2.0
+    veiled.opacities[-1] = torch.tensor(opacity).logit()
+    assert Scene(veiled, toy.views(), toy.FRAME, toy.field()).at_pixel(toy.FRONT, 80, 60).ids == expected
+
+
 def test_a_point_selects_the_nearest_object(scene):
     assert scene.at_point(toy.in_capture(0.6, -0.1, 0.3)).ids == (RIGHT_CAT,)
     assert scene.at_point(toy.in_capture(0.1, -0.1, 0.1), "part").ids == (CUP_BOTTOM,)
