@@ -41,8 +41,11 @@ def _view(command: ArgumentParser) -> None:
 def _query(command: ArgumentParser) -> None:
     """List the objects that match a text or an example picture, best first."""
     what = command.add_mutually_exclusive_group(required=True)
-    what.add_argument("text", metavar="TEXT", nargs="?", help='what to find, such as "red mug"')
-    what.add_argument("--picture", metavar="FILE", type=Path, help="find what looks like this picture")
+    text = what.add_argument("text", metavar="TEXT", nargs="?", help='what to find, such as "red mug"')
+    text.nargs = None  # It stays optional. With "?", Python 3.11 takes it as absent at the first option after RUN.
+    what.add_argument(
+        "--picture", metavar="FILE", type=Path, help="in place of TEXT: find what looks like this picture"
+    )
     _matching(command)
     _json(command)
     add = command.add_argument

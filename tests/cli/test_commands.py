@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from perceptual_laga.cli import main
+from perceptual_laga.cli.arguments import parser
 from perceptual_laga.splat.ply import read_ply
 from tests import commands
 from tests.scene import toy
@@ -51,6 +52,12 @@ def test_a_query_gives_json_in_the_captures_coordinates(command, run):
     (wall,) = json.loads(command("query", run, "brick wall", "--json").out)["matches"]
     assert (wall["id"], wall["level"], wall["parent"]) == (WALL, "whole", None)
     assert np.allclose(wall["centre"], toy.in_capture(0.0, 0.6, 1.2), atol=0.1)
+
+
+@pytest.mark.parametrize("line", ["RUN mug --json", "RUN --json mug", "--json RUN mug", "RUN --not cup mug --json"])
+def test_a_querys_options_may_stand_anywhere(line):
+    arguments = parser().parse_args(["query", *line.split()])
+    assert (arguments.run.name, arguments.text, arguments.as_json) == ("RUN", "mug", True)
 
 
 def test_no_match_is_status_1_with_the_nearest_and_no_file(run, tmp_path):
@@ -131,6 +138,9 @@ def test_eval_scores_labels_and_analyze_draws_its_plots(command, run, tmp_path):
     [
         (["query", "nowhere", "cat"], "nowhere does not exist"),
         (["query", "RUN", " "], "empty"),
+        (["query", "RUN", "--json"], "TEXT --picture is required"),
+        (["query", "RUN", "--picture", "a.png", "cat"], "not allowed with"),
+        (["query", "RUN", "--picture", "a.png"], "a.png cannot be read"),
         (["query", "RUN", "cat", "--strictness", "2"], "from 0 to 1"),
         (["query", "PLAIN", "cat"], "--pipeline.splat"),
         (["export", "PLAIN", "a.ply", "--ids", "a.npy"], "--pipeline.splat"),
