@@ -13,15 +13,19 @@ from perceptual_laga.errors import InputError
 NO_MATCH, ERROR = 1, 2
 
 
+class NoMatch(Exception):
+    """A query found nothing, so there is nothing to write."""
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
-    from perceptual_laga.cli import commands  # Only now, so that --help and a typing mistake do not wait for torch.
-
     logging.basicConfig(format="Note: %(message)s")
     try:
+        from perceptual_laga.cli import commands  # Only now, so that --help and a typing mistake do not wait for torch.
+
         getattr(commands, arguments.pop("command"))(**arguments)
         sys.stdout.flush()
-    except commands.NoMatch as nothing:
+    except NoMatch as nothing:
         print(nothing, file=sys.stderr)
         return NO_MATCH
     except BrokenPipeError:  # As in `| head`. Python would try to flush again on its way out.

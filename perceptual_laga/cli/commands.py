@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from perceptual_laga.cli import tables
+from perceptual_laga.cli import NoMatch, tables
 from perceptual_laga.errors import InputError
 from perceptual_laga.scene import Scene, Selection
 from perceptual_laga.scene.media import PICTURES, SPLATS, VIDEOS, check_suffix
@@ -21,10 +21,6 @@ from perceptual_laga.scene.selection import Style
 from perceptual_laga.storage import atomic
 
 _FIRST_QUERY = "rubber duck"
-
-
-class NoMatch(Exception):
-    """A query found nothing, so there is nothing to write."""
 
 
 def demo(folder: Path, viewer: bool, train_options: list[str]) -> None:

@@ -166,3 +166,9 @@ def test_help_does_not_wait_for_torch():
     assert "--masks" in ended.stdout
     assert "argparse" in ended.stderr
     assert "torch" not in ended.stderr
+
+
+def test_a_broken_installation_is_status_2(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError('torch is broken')")
+    broken = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert "torch is broken" in commands.run("perceptual-laga", "query", "RUN", "cat", status=2, env=broken).stderr
