@@ -111,6 +111,14 @@ def test_each_photo_keeps_its_own_size_lens_and_mask(tiny_capture, folder):
     assert photos.views[2].lens.radial == (0, 0, 0, 0.01)
 
 
+@pytest.mark.parametrize("fisheye", [True, False])
+def test_instant_ngps_flag_chooses_the_fisheye_model(tiny_capture, folder, fisheye):
+    with edited(tiny_capture, folder) as meta:
+        meta.pop("camera_model", None)
+        meta["is_fisheye"] = fisheye
+    assert {view.lens.fisheye for view in read_capture(folder, 80).photos.views} == {fisheye}
+
+
 @pytest.mark.parametrize(
     ("split", "interval", "count", "expected"),
     [

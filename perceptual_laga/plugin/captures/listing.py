@@ -102,7 +102,8 @@ def lens_of(camera: Mapping[str, Any]) -> Lens:
     named = [camera.get(name, 0) for name in ("k1", "k2", "k3", "k4", "p1", "p2")]
     k1, k2, k3, k4, p1, p2 = map(float, camera.get("distortion_params", named))
     fx, fy, cx, cy = (float(camera[name]) for name in ("fl_x", "fl_y", "cx", "cy"))
-    return Lens(fx, fy, cx, cy, int(camera["w"]), int(camera["h"]), (k1, k2, k3, k4), (p1, p2), "FISHEYE" in model)
+    fisheye = "FISHEYE" in model or bool(camera.get("is_fisheye"))  # The latter is Instant NGP's.
+    return Lens(fx, fy, cx, cy, int(camera["w"]), int(camera["h"]), (k1, k2, k3, k4), (p1, p2), fisheye)
 
 
 def unsupported_camera(model: str) -> InputError:
