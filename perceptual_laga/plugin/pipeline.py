@@ -56,7 +56,7 @@ class PerceptualPipeline(VanillaPipeline):
         super().__init__(config, str(device), **kwargs)
         if self.test_mode != "inference":  # ns-export renders nothing.
             compute.require(self.device)
-        self.model.queries.attach(config.run)
+        self.model.queries.attach(config.run, self.device)
 
     @reported()
     def get_average_eval_image_metrics(
@@ -107,9 +107,8 @@ class PerceptualPipeline(VanillaPipeline):
     def _query_scores(self) -> dict[str, Any]:
         from perceptual_laga.evaluation.labels import find_labels
         from perceptual_laga.evaluation.report import evaluate
-        from perceptual_laga.scene import Scene
         from perceptual_laga.scene.run import has_language
 
         data = self.datamanager.get_datapath()
         labels = find_labels(data if data.is_dir() else data.parent) if has_language(self.config.run) else None
-        return evaluate(Scene.load(self.config.run), labels).metrics() if labels else {}
+        return evaluate(self.model.queries.source.scene(), labels).metrics() if labels else {}

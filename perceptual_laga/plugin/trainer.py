@@ -64,7 +64,7 @@ class PerceptualTrainer(Trainer):
             from perceptual_laga.language.stage import LanguageStage
 
             self._language = LanguageStage(self.config.pipeline.language, self.config.device)
-            self.pipeline.model.queries.attach(self.base_dir, self._progress)
+            self.pipeline.model.queries.attach(self.base_dir, self.config.device, self._progress)
         self.base_dir.mkdir(parents=True, exist_ok=True)
         return Optimizers({}, {})
 

@@ -121,6 +121,7 @@ class Selection:
     def at_pixel(self, view: str | Camera, x: float, y: float, level: str = "whole") -> "Selection":
         """As `Scene.at_pixel`, in a picture of this selection alone."""
         camera = self.scene.pixel_camera(view, x, y)
+        compute.require(self.scene.gaussians.device)
         seen = compute.heaviest(self.look("isolate").gaussians, camera, _GAUSSIANS_IN_A_PIXEL)
         return self.scene.elect(seen.ids.flatten().cpu(), seen.weights.flatten().cpu(), level)
 

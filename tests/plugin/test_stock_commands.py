@@ -10,7 +10,7 @@ from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.utils.eval_utils import eval_setup
 from PIL import Image
 
-from perceptual_laga import Scene
+from perceptual_laga import Scene, compute
 from perceptual_laga.evaluation.report import evaluate
 from perceptual_laga.scene.run import load_splat
 from perceptual_laga.splat.ply import read_ply
@@ -67,6 +67,12 @@ def test_ns_export_gives_the_runs_gaussians_from_any_working_directory(tiny_capt
     ns("exporter", "gaussian-splat", "--load-config", run / "config.yml", "--output-dir", tmp_path)
     exported = read_ply(tmp_path / "splat.ply").gaussians
     torch.testing.assert_close(exported.tensors(), load_splat(run).gaussians.tensors())
+
+
+def test_queries_run_on_the_pipelines_device_and_not_on_the_default_one(splat_run, monkeypatch):
+    pipeline = eval_setup(splat_run / "config.yml")[1]
+    monkeypatch.setattr(compute, "default_device", lambda: torch.device("meta"))
+    assert pipeline.model.queries.source.scene().gaussians.device == pipeline.device
 
 
 def test_masked_pixels_do_not_count_towards_psnr(pipeline):

@@ -1,10 +1,12 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from perceptual_laga import InputError, Scene
+from perceptual_laga import InputError, Scene, compute
 from perceptual_laga.language.field import Objects, Sightings
 from perceptual_laga.language.models import load_encoder
 from perceptual_laga.language.naming import name_objects
@@ -78,6 +80,13 @@ def test_a_pixel_selects_through_what_is_no_object_only_if_that_is_faint(opacity
     veiled.means[-1], veiled.scales[-1] = torch.tensor([0.0, -0.5, 0.3]), -2.0
     veiled.opacities[-1] = torch.tensor(opacity).logit()
     assert Scene(veiled, toy.views(), toy.FRAME, toy.field()).at_pixel(toy.FRONT, 80, 60).ids == expected
+
+
+def test_a_device_that_cannot_render_says_so_for_a_pixel_as_for_a_picture(scene, monkeypatch):
+    monkeypatch.setattr(compute, "require", Mock(side_effect=InputError("no compiler")))
+    for attempt in (lambda: scene.render(toy.FRONT), lambda: scene.at_pixel(toy.FRONT, 80, 60)):
+        with pytest.raises(InputError, match="no compiler"):
+            attempt()
 
 
 def test_a_point_selects_the_nearest_object(scene):

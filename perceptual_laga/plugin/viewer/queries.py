@@ -38,7 +38,7 @@ class Queries(ViewerControl):
         def get_outputs_for_camera(self, camera, obb_box=None):
             return self.queries.outputs(camera, obb_box, super().get_outputs_for_camera)
 
-        model.queries.attach(run_folder, progress)                    # once the folder is known
+        model.queries.attach(run_folder, device, progress)            # once the folder is known
     """
 
     def __init__(self) -> None:
@@ -46,9 +46,9 @@ class Queries(ViewerControl):
         self._panel: Panel | None = None
         self._looks: dict[str, Look] = {}
 
-    def attach(self, run_folder: Path, progress: Progress | None = None) -> None:
+    def attach(self, run_folder: Path, device: torch.device, progress: Progress | None = None) -> None:
         """Names the run, and the progress of the training that will give it a language field, if any will."""
-        self.source.run_folder, self.source.progress = run_folder, progress
+        self.source.run_folder, self.source.device, self.source.progress = run_folder, device, progress
 
     def outputs(
         self, camera: Cameras, crop: OrientedBox | None, plain: Callable[[Cameras, OrientedBox | None], Outputs]

@@ -3,6 +3,8 @@
 import threading
 from pathlib import Path
 
+import torch
+
 from perceptual_laga.errors import InputError
 from perceptual_laga.progress import Progress
 from perceptual_laga.scene import Scene
@@ -14,6 +16,7 @@ class Source:
 
     def __init__(self) -> None:
         self.run_folder: Path | None = None
+        self.device: torch.device | None = None
         self.progress: Progress | None = None
         """Of the training that will give the run a language field, if one is under way."""
         self._loaded: dict[bool, Scene] = {}
@@ -29,5 +32,5 @@ class Source:
             raise InputError(f"Still training: {self.progress.stage}, {self.progress.fraction:.0%} done.")
         with self._lock:
             if answers not in self._loaded:
-                self._loaded = {answers: Scene.load(self.run_folder)}
+                self._loaded = {answers: Scene.load(self.run_folder, self.device)}
             return self._loaded[answers]

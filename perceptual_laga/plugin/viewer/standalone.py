@@ -22,7 +22,7 @@ class _StoredModel(SplatfactoModel):
 
     def populate_modules(self) -> None:
         self.queries = Queries()
-        self.queries.attach(self.kwargs["run_folder"])
+        self.queries.attach(self.kwargs["run_folder"], compute.default_device())
         self.look = Look(self.queries.source.scene().gaussians)
         # The viewer reads these only to draw the seed points, which a stored run no longer has.
         self.gauss_params = self.look.gaussians.map(lambda tensor: tensor[:0]).tensors()
