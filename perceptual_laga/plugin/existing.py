@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from perceptual_laga.errors import InputError
 from perceptual_laga.plugin.captures import transforms
 from perceptual_laga.plugin.captures.listing import reading
 from perceptual_laga.plugin.checkpoint import find_checkpoint
-from perceptual_laga.scene.run import SPLAT_FILE, load_splat
+from perceptual_laga.scene.run import SPLAT_FILE, folder_of, load_splat
 from perceptual_laga.splat import transform
 from perceptual_laga.splat.capture import Capture
 from perceptual_laga.splat.gaussians import SH_C0, Gaussians
@@ -35,24 +36,36 @@ _NUMPY_SCALARS: list[Any] = [
 
 def read_splat(source: Path, capture: Capture, data: Path, device: torch.device) -> Gaussians:
     """The Gaussians of a PLY or a run, in the training frame of `capture`, which was read from `data`."""
-    folder = source.parent if source.name == "config.yml" else source
     if not source.exists():
         raise InputError(f"--pipeline.splat {source} does not exist. Give a 3DGS PLY or a run's folder.")
-    if not folder.is_dir():
-        ply = read_ply(source)
-        gaussians = transform.to_training(ply.gaussians, capture.frame, ply.origin)
-    elif (folder / SPLAT_FILE).exists():
-        splat = load_splat(folder)
-        gaussians = _reframed(splat.gaussians, splat.frame, capture.frame)
-    else:
-        gaussians = _reframed(_splatfacto_gaussians(folder), _splatfacto_frame(folder, data), capture.frame)
-    gaussians = gaussians.map(lambda tensor: tensor.to(device).contiguous())
-    if not _likeness(gaussians, capture.photos.training()) >= LEAST_LIKENESS:
+    readings = (
+        each.map(lambda tensor: tensor.to(device).contiguous()) for each in _readings(source, capture.frame, data)
+    )
+    scored = ((_likeness(each, capture.photos.training()), each) for each in readings)
+    likeness, gaussians = max(scored, key=lambda pair: pair[0])
+    if likeness < LEAST_LIKENESS:
         raise InputError(
             f"{source} does not look like the photos in {data} from their poses. It must be of this capture, and a PLY "
-            "must be in the capture's coordinates. Those of `ns-export` are not: give the run's folder instead."
+            "must be in the coordinates of the capture, of its COLMAP model, or of an `ns-export` with the default "
+            "dataparser options. If it came from a nerfstudio run, give the run's folder instead."
         )
     return gaussians
+
+
+def _readings(source: Path, frame: Frame, data: Path) -> Iterator[Gaussians]:
+    """The Gaussians in the training frame. A PLY does not say which frame it is in, so it gives each likely one."""
+    folder = folder_of(source)
+    if not folder.is_dir():
+        ply = read_ply(source)
+        yield transform.to_training(ply.gaussians, frame, ply.origin)
+        if path := transforms.find_file(data):
+            yield transform.to_training(ply.gaussians, transforms.from_colmap(frame, path), ply.origin)
+        yield ply.gaussians  # As ns-export writes them.
+    elif (folder / SPLAT_FILE).exists():
+        splat = load_splat(folder)
+        yield _reframed(splat.gaussians, splat.frame, frame)
+    else:
+        yield _reframed(_splatfacto_gaussians(folder), _splatfacto_frame(folder, data), frame)
 
 
 def _reframed(gaussians: Gaussians, old: Frame, new: Frame) -> Gaussians:

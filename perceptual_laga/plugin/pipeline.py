@@ -40,8 +40,8 @@ class LanguagePipelineConfig(PerceptualPipelineConfig):
     """Photos to a splat that answers text queries."""
 
     splat: Path | None = None
-    """Skip reconstruction and add language to this splat: a 3DGS PLY in the capture's coordinates, or the folder of a
-    splatfacto, perceptual-splatfacto or perceptual-laga run."""
+    """Skip reconstruction and add language to this splat: a 3DGS PLY of this capture, or the folder of a splatfacto,
+    perceptual-splatfacto or perceptual-laga run."""
     language: LanguageSettings = field(default_factory=LanguageSettings)
 
 

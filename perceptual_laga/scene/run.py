@@ -70,9 +70,14 @@ def has_language(run_folder: Path) -> bool:
     return any(run_folder.glob(_language_file("*")))
 
 
+def folder_of(run: Path) -> Path:
+    """A run may be named by its folder or by its config.yml."""
+    return run.parent if run.name == "config.yml" else run
+
+
 def find_run(run: Path) -> Path:
     """The folder of a run that holds a splat, given that folder or its config.yml."""
-    folder = run.parent if run.name == "config.yml" else run
+    folder = folder_of(run)
     if (folder / SPLAT_FILE).is_file():
         return folder
     if not run.exists():

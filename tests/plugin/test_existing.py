@@ -20,6 +20,7 @@ from perceptual_laga.splat.ply import write_ply
 from perceptual_laga.splat.view import Frame
 from tests.plugin.captures import edited, moved
 from tests.plugin.in_process import ns, refusal, train
+from tests.scene import toy
 
 
 @pytest.fixture(scope="module")
@@ -86,10 +87,29 @@ def test_a_checkpoint_that_would_run_code_is_refused(splat, tiny_capture, tmp_pa
     assert isinstance(refused.value.__cause__, pickle.UnpicklingError) and not (tmp_path / "copied").exists()
 
 
-def test_a_ply_in_another_frame_is_refused(splat, tiny_capture, tmp_path):
-    write_ply(tmp_path / "exported.ply", splat.gaussians)
+def test_a_ply_trained_on_the_colmap_model_behind_a_processed_capture_is_turned(splat, tiny_capture, tmp_path):
+    applied = torch.tensor([[1, 0, 0, 0.5], [0, 0, 1, 0], [0, -1, 0, 2]]).double()
+    with edited(tiny_capture, data := tmp_path / "processed") as meta:
+        meta["applied_transform"] = applied.tolist()
+    to_colmap = Frame(applied[:, :3].T, applied[:, 3], 1.0)
+    write_ply(tmp_path / "a.ply", transform.to_training(transform.to_capture(splat.gaussians, splat.frame), to_colmap))
+    gaussians = read(tmp_path / "a.ply", data)
+    signs = (gaussians.quats * splat.gaussians.quats).sum(dim=1, keepdim=True).sign()  # q and -q are one rotation.
+    assert_same(replace(gaussians, quats=signs * gaussians.quats), splat.gaussians)
+
+
+def test_ns_export_writes_a_language_runs_splat_as_a_ply_that_can_be_taken_over(
+    splat, laga_run, tiny_capture, tmp_path
+):
+    ns("exporter", "gaussian-splat", "--load-config", laga_run / "config.yml", "--output-dir", tmp_path)
+    visible = splat.gaussians.opacities[:, 0].sigmoid() >= 1 / 255
+    assert_same(read(tmp_path / "splat.ply", tiny_capture), splat.gaussians[visible])
+
+
+def test_a_ply_in_an_unknown_frame_is_refused(splat, tiny_capture, tmp_path):
+    write_ply(tmp_path / "a.ply", transform.to_capture(splat.gaussians, toy.FRAME))
     with pytest.raises(InputError, match="does not look like the photos"):
-        read(tmp_path / "exported.ply", tiny_capture)
+        read(tmp_path / "a.ply", tiny_capture)
 
 
 def test_options_of_the_skipped_reconstruction_are_refused(splat_run, tiny_capture, tmp_path):

@@ -65,6 +65,13 @@ def frame_of(transform: Float64[Tensor, "3 4"], scale: float, path: Path | None)
     return Frame(rotation, -rotation.T @ transform[:, 3], scale)
 
 
+def from_colmap(frame: Frame, path: Path) -> Frame:
+    """The same training frame, reached from the COLMAP model that the file at `path` was made of."""
+    applied = _applied_transform(path)
+    turn = nearest_rotation(applied[:3, :3])
+    return Frame(frame.rotation @ turn, turn.T @ (frame.origin - applied[:3, 3]), frame.scale)
+
+
 def _load(path: Path) -> dict[str, Any]:
     return json.loads(path.read_bytes())
 
