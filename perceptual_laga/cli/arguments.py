@@ -88,7 +88,14 @@ def _eval(command: ArgumentParser) -> None:
     """Score a run's answers against labels."""
     add = command.add_argument
     add("--labels", metavar="DIR", type=Path, required=True, help="LERF-OVS or 3D-OVS labels, or a ScanNet point cloud")
-    add("--absent", metavar="TEXT", nargs="+", action="extend", default=[], help="things that should find no match")
+    add(
+        "--absent",
+        metavar="TEXT",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="should find no match; adds to absent.txt in DIR",
+    )
     add("--sheet", metavar="FILE", type=Path, help="for the contact sheet (default: RUN/contact_sheet.png)")
     _json(command)
 

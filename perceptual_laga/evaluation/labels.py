@@ -20,6 +20,7 @@ from perceptual_laga.splat.view import View
 Mask = Bool[np.ndarray, "height width"]
 
 _CLASSES_FILE = "classes.txt"
+_ABSENT_FILE = "absent.txt"
 _SCANNET_FILES = "[!.]*.labels.ply"
 _LERF_FILES = "[!.]*.json"
 _PICTURE_SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|webp|bmp)$", re.IGNORECASE)
@@ -125,6 +126,20 @@ def read_labels(path: Path) -> PhotoLabels | PointLabels:
     return labels
 
 
+def read_absent(labels: PhotoLabels | PointLabels) -> tuple[str, ...]:
+    """The things that a file beside the labels says are not in the scene, if there is one."""
+    path = (labels.folder if isinstance(labels, PhotoLabels) else labels.file.parent) / _ABSENT_FILE
+    return _read_names(path) if path.exists() else ()
+
+
+def _read_names(path: Path) -> tuple[str, ...]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"{path} cannot be read. Save it as UTF-8, one name a line.") from error
+    return tuple(dict.fromkeys(line.strip() for line in lines if line.strip()))
+
+
 def _read_lerf_ovs(folder: Path) -> PhotoLabels:
     photos: dict[str, list[Label]] = {}
     for path in sorted(folder.glob(_LERF_FILES)):
@@ -158,11 +173,7 @@ def _parse_lerf_ovs(content: bytes) -> tuple[str, list[Label]]:
 
 
 def _read_3d_ovs(folder: Path) -> PhotoLabels:
-    try:
-        lines = (folder / _CLASSES_FILE).read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{folder / _CLASSES_FILE} cannot be read. Save it as UTF-8, one class a line.") from error
-    classes = tuple(dict.fromkeys(line.strip() for line in lines if line.strip()))
+    classes = _read_names(folder / _CLASSES_FILE)
     photos = {}
     for photo in sorted(path for path in folder.glob("[!.]*") if path.is_dir()):
         files = {path.stem: path for path in photo.glob("[!.]*.png")}

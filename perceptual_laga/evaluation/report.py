@@ -8,7 +8,7 @@ from typing import Any
 
 from perceptual_laga.errors import InputError
 from perceptual_laga.evaluation import protocols
-from perceptual_laga.evaluation.labels import PointLabels, read_labels
+from perceptual_laga.evaluation.labels import PointLabels, read_absent, read_labels
 from perceptual_laga.evaluation.protocols import Pair
 from perceptual_laga.scene import Scene
 
@@ -72,8 +72,12 @@ class Report:
 
 
 def evaluate(scene: Scene, labels: Path, absent: Sequence[str] = ()) -> Report:
-    """Scores a scene against labels in any format of `read_labels`, and asks it for things that are `absent`."""
+    """Scores a scene against labels in any format of `read_labels`.
+
+    It is also asked for things that are `absent`, and for those in an absent.txt beside the labels.
+    """
     truth = read_labels(labels)
+    absent = [*read_absent(truth), *absent]
     missing: tuple[str, ...] = ()
     if isinstance(truth, PointLabels):
         pairs = protocols.points(scene, truth)

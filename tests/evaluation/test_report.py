@@ -88,6 +88,12 @@ def test_absent_queries_that_match_are_counted_and_a_labelled_one_is_refused(tmp
         evaluate(card_scene(), labels, ["Chair"])
 
 
+def test_absent_queries_beside_the_labels_join_those_that_are_given(tmp_path):
+    labels = write_lerf(tmp_path / "label", [("chair", CHAIR)])
+    (labels / "absent.txt").write_bytes("\ufeffteapot\r\n\r\nwall \r\n".encode())
+    assert evaluate(card_scene(), tmp_path, ["teapot", "lamp"]).absent == {"teapot": False, "wall": True, "lamp": False}
+
+
 def test_labels_for_a_photo_that_the_scene_lacks_are_named(tmp_path):
     for photo in ("a.jpg", "gone.jpg"):
         write_lerf(tmp_path, [("chair", CHAIR)], photo)
