@@ -1,6 +1,5 @@
 """How much embeddings depend on the view: LaGa's two plots, and the crops behind an object's descriptors."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +8,12 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from matplotlib.figure import Figure
-from PIL import Image
 
 from perceptual_laga.errors import InputError
 from perceptual_laga.evaluation.tiles import Tile, write_tiles
 from perceptual_laga.language.field import LanguageField
 from perceptual_laga.scene import Scene, SceneObject
+from perceptual_laga.scene.inventory import thumbnail
 from perceptual_laga.storage import atomic
 
 _EDGES = np.linspace(-1, 1, 201)
@@ -124,7 +123,6 @@ def _descriptor_rows(field: LanguageField, found: SceneObject) -> list[list[Tile
             Tile(None, f"{found.name}\nobject {found.id}, {found.level}\n\nweight {weight:.2f}\nlength {length:.2f}")
         ]
         for sighting in (descriptors.of_sighting == index).nonzero()[:, 0].tolist():
-            crop = Image.open(io.BytesIO(sightings.thumbnails[sighting].numpy().tobytes()), formats=["JPEG"])
-            row.append(Tile(crop, sightings.photos[sighting]))
+            row.append(Tile(thumbnail(sightings, sighting), sightings.photos[sighting]))
         rows.append(row)
     return rows

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Float64, Int
 from PIL import Image
 from torch import Tensor
 
-from perceptual_laga.language.field import LEVELS, LanguageField
+from perceptual_laga.language.field import LEVELS, LanguageField, Sightings
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.view import Frame
 
@@ -98,6 +98,10 @@ class Inventory:
         return of_cells.new_zeros(len(self.field.objects)).index_add_(0, objects, of_cells[cells])
 
 
+def thumbnail(sightings: Sightings, index: int) -> Image.Image:
+    return Image.open(io.BytesIO(sightings.thumbnails[index].numpy().tobytes()), formats=["JPEG"])
+
+
 class SceneObject:
     """One object of a scene. Ids are the same every time that a run is opened, but differ between runs."""
 
@@ -144,8 +148,7 @@ class SceneObject:
     @property
     def crop(self) -> Image.Image:
         """A thumbnail, cut from that photo."""
-        jpeg = self._field.sightings.thumbnails[self._clearest].numpy().tobytes()
-        return Image.open(io.BytesIO(jpeg), formats=["JPEG"])
+        return thumbnail(self._field.sightings, self._clearest)
 
     @property
     def _clearest(self) -> int:

@@ -31,8 +31,6 @@ class Ply:
     gaussians: Gaussians
     origin: Point = ZERO
     """To be added to every mean. A header comment carries it, for offsets that float32 cannot hold."""
-    comments: tuple[str, ...] = ()
-    """The header's comments. Some trainers name themselves there."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,6 @@ class _Header:
     count: int
     row: np.dtype
     origin: Point
-    comments: tuple[str, ...]
 
 
 def _properties(bands: int) -> dict[str, list[str]]:
@@ -89,7 +86,7 @@ def read_ply(path: Path) -> Ply:
         ) from error
     if lost := header.count - len(gaussians):
         logger.warning("Left out %d of the Gaussians in %s: they hold NaN or infinite values.", lost, path)
-    return Ply(gaussians, header.origin, header.comments)
+    return Ply(gaussians, header.origin)
 
 
 def _read_header(file: BinaryIO) -> _Header:
@@ -101,7 +98,7 @@ def _read_header(file: BinaryIO) -> _Header:
         if lines[0] != ["ply"] or not line or file.tell() > _LONGEST_HEADER:
             raise ValueError("it has no PLY header")
 
-    encoding, origin, comments = "", ZERO, []
+    encoding, origin = "", ZERO
     counts: dict[str, int] = {}
     columns: list[tuple[str, str]] = []
     for words in lines:
@@ -110,8 +107,6 @@ def _read_header(file: BinaryIO) -> _Header:
                 encoding = name
             case ["comment", "origin", x, y, z]:
                 origin = (float(x), float(y), float(z))
-            case ["comment", *text]:
-                comments.append(" ".join(text))
             case ["element", name, count]:
                 counts[name] = int(count)
             case ["property", *kind, name] if list(counts) == ["vertex"]:
@@ -123,7 +118,7 @@ def _read_header(file: BinaryIO) -> _Header:
     if not columns or counts["vertex"] < 1:
         raise ValueError("it does not begin with Gaussians")
     row = np.dtype(columns).newbyteorder(_BYTE_ORDERS[encoding])  # type: ignore[arg-type]
-    return _Header(encoding == "ascii", counts["vertex"], row, origin, tuple(comments))
+    return _Header(encoding == "ascii", counts["vertex"], row, origin)
 
 
 def _read_rows(file: BinaryIO, header: _Header) -> np.ndarray:

@@ -68,7 +68,6 @@ def test_any_encoding_type_and_order_of_properties_is_read(sample, tmp_path, enc
     read = read_ply(write_columns(tmp_path / "a.ply", columns, encoding, kind, newline))
 
     assert_same(read.gaussians, GAUSSIANS)
-    assert read.comments == ("by hand",)
 
 
 def test_rows_with_nan_are_left_out_and_counted_but_solid_gaussians_stay(sample, tmp_path, caplog):
