@@ -13,16 +13,13 @@ from torch import Tensor
 
 from perceptual_laga import compute
 from perceptual_laga.perceptual.settings import ReconstructionSettings
-from perceptual_laga.plugin.cameras import from_nerfstudio
+from perceptual_laga.plugin.outputs import Outputs, draw
 from perceptual_laga.plugin.refusals import refusing
 from perceptual_laga.splat.gaussians import Gaussians
 
 SETTINGS = [setting.name for setting in fields(ReconstructionSettings)]
 BACKGROUNDS = {"random": (0.1490, 0.1647, 0.2157), "black": (0.0, 0.0, 0.0), "white": (1.0, 1.0, 1.0)}
 """What shows behind a finished splat. After random colours it is the viewer's own, as in splatfacto."""
-EMPTY_DEPTH = 10.0
-
-Outputs = dict[str, Float[Tensor, "height width channels"]]
 
 
 # Stock commands set eval_num_rays_per_chunk themselves, and it changes no picture.
@@ -81,26 +78,12 @@ class PerceptualModel(SplatfactoModel):
     @torch.no_grad()
     def get_outputs(self, camera: Cameras) -> Outputs:  # type: ignore[override]
         """Colour, depth, accumulation and, unless the splat came from another trainer, the sensitivity map."""
-        view, gaussians = from_nerfstudio(camera), self.gaussians
-        logits = self.gauss_params.get("sensitivities", self.means.new_zeros(len(gaussians), 0))
-        if self.crop_box is not None:
-            inside = self.crop_box.within(gaussians.means)
-            gaussians, logits = gaussians[inside], logits[inside]
-        background = self.background_color.to(self.device)
-        if len(gaussians) and view.width and view.height:
-            rendering = compute.render(gaussians, view, extra=logits.sigmoid(), depth=True)
-            image, alpha = rendering.image.permute(1, 2, 0), rendering.alpha[..., None]
-        else:
-            alpha = background.new_zeros(max(view.height, 1), max(view.width, 1), 1)
-            image = alpha.expand(-1, -1, 4 + logits.shape[1])
-        depth = image[..., -1:] / alpha.clamp_min(1e-10)
-        outputs = {
-            "rgb": (image[..., :3] + (1 - alpha) * background).clamp(0, 1),
-            "depth": torch.where(alpha > 0, depth, depth.max() if alpha.any() else EMPTY_DEPTH),
-            "accumulation": alpha,
-            "background": background.expand(*alpha.shape[:2], 3),
-        }
-        return outputs | {"sensitivity": image[..., 3:4]} if logits.shape[1] else outputs
+        from perceptual_laga.scene.look import Look
+
+        logits, background = self.gauss_params.get("sensitivities"), self.background_color.to(self.device)
+        look = Look(self.gaussians, None if logits is None else logits.sigmoid())
+        outputs = draw(look, camera, self.crop_box, background, values_as="sensitivity")
+        return outputs | {"background": background.expand_as(outputs["rgb"])}
 
     def get_rgba_image(self, outputs: Outputs, output_name: str = "rgb") -> Float[Tensor, "height width 4"]:
         alpha = outputs["accumulation"]

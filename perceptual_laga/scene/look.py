@@ -68,11 +68,11 @@ class Look:
         return replace(self, gaussians=replace(self.gaussians, opacities=opacities))
 
     @torch.no_grad()
-    def render(self, camera: Camera, background: Float[Tensor, "3"]) -> Float[Tensor, "5 height width"]:
-        """Red, green, blue, depth and alpha."""
+    def render(self, camera: Camera, background: Float[Tensor, "3"]) -> Planes:
+        """Red, green, blue, depth, alpha, and then the blended values."""
         seen = compute.render(self.gaussians, camera, extra=self.values, depth=True, background=background)
-        color = self.paint(seen.image[:3].clamp(0, 1), seen.image[3:-1].clamp(0, 1))
-        return torch.cat([color, seen.image[-1:] / seen.alpha.clamp_min(1e-6), seen.alpha[None]])
+        values, depth = seen.image[3:-1].clamp(0, 1), seen.image[-1:] / seen.alpha.clamp_min(1e-6)
+        return torch.cat([self.paint(seen.image[:3].clamp(0, 1), values), depth, seen.alpha[None], values])
 
 
 def _highlight(color: Planes, share: Planes) -> Planes:

@@ -195,7 +195,7 @@ class Scene:
         """Colour, depth and alpha: of the plain scene, or of a selection's `look`."""
         look = look or Look(self.gaussians)
         white = self.gaussians.means.new_ones(3)
-        planes = self._aligned(view, lambda camera: look.render(camera, white)).numpy()
+        planes = self._aligned(view, lambda camera: look.render(camera, white)[:5]).numpy()
         return Picture(planes[:3].transpose(1, 2, 0), planes[3] / self.frame.scale, planes[4])
 
     @torch.no_grad()

@@ -15,16 +15,13 @@ from nerfstudio.viewer.viewer_elements import ViewerControl
 from torch import Tensor
 
 from perceptual_laga.errors import InputError
-from perceptual_laga.plugin.cameras import from_nerfstudio
+from perceptual_laga.plugin.outputs import Outputs, draw
 from perceptual_laga.plugin.refusals import reported
 from perceptual_laga.plugin.viewer.panel import Panel
 from perceptual_laga.plugin.viewer.source import Source
 from perceptual_laga.progress import Progress
 from perceptual_laga.scene.look import Look
 from perceptual_laga.scene.selection import Style
-from perceptual_laga.splat.camera import Camera
-
-Outputs = dict[str, Tensor]
 
 
 class Queries(ViewerControl):
@@ -76,18 +73,6 @@ class Queries(ViewerControl):
                     raise InputError(f"Nothing matches '{text}'. `perceptual-laga query` lists what comes nearest.")
             self._looks[name] = selection.look(cast(Style, style))
         return self._looks[name]
-
-
-def draw(look: Look, camera: Cameras, crop: OrientedBox | None, background: Tensor) -> Outputs:
-    """A look, as the outputs of a nerfstudio model."""
-    means, view = look.gaussians.means, from_nerfstudio(camera)
-    if not (view.width and view.height):  # The viewer asks for this when its window is a sliver.
-        view = Camera(view.world_to_camera, 1.0, 1.0, 0.5, 0.5, 1, 1)
-    if crop is not None:
-        look = look.only(crop.within(means))
-    planes = look.render(view, background.to(means))
-    rgb, depth, alpha = planes.permute(1, 2, 0).split([3, 1, 1], dim=2)
-    return {"rgb": rgb, "depth": torch.where(alpha > 0, depth, depth.max()), "accumulation": alpha}
 
 
 class _WithQueries(dict):

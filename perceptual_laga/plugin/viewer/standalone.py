@@ -13,7 +13,8 @@ from nerfstudio.utils import writer
 from nerfstudio.viewer.viewer import Viewer
 
 from perceptual_laga import compute
-from perceptual_laga.plugin.viewer.queries import Outputs, Queries, draw
+from perceptual_laga.plugin.outputs import Outputs, draw
+from perceptual_laga.plugin.viewer.queries import Queries
 from perceptual_laga.scene.look import Look
 
 

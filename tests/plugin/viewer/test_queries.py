@@ -9,7 +9,7 @@ from PIL import Image
 
 from perceptual_laga import Scene
 from perceptual_laga.plugin.cameras import flip_axes, to_nerfstudio
-from perceptual_laga.plugin.viewer.queries import draw
+from perceptual_laga.plugin.outputs import draw
 from perceptual_laga.splat.camera import Camera
 from tests.commands import run
 from tests.scene import toy
@@ -22,7 +22,7 @@ def test_a_window_without_pixels_and_an_empty_crop_box_still_render():
     sliver = draw(look, to_nerfstudio([replace(camera, width=0)]), None, red)
     cropped = draw(look, to_nerfstudio([camera]), nowhere, red)
 
-    assert sliver["rgb"].shape == (1, 1, 3)
+    assert sliver["rgb"].shape == (camera.height, 1, 3)
     assert not cropped["accumulation"].any()
     assert all(output.isfinite().all() for output in cropped.values())
 
