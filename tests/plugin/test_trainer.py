@@ -1,3 +1,4 @@
+import re
 import resource
 import shutil
 import signal
@@ -5,6 +6,7 @@ import subprocess
 import time
 import urllib.request
 from dataclasses import fields
+from pathlib import Path
 
 import pytest
 import torch
@@ -13,8 +15,10 @@ from nerfstudio.utils import writer
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from perceptual_laga import perceptual
 from perceptual_laga.perceptual.training import Reconstruction
-from perceptual_laga.plugin.model import SETTINGS, PerceptualModelConfig
+from perceptual_laga.plugin.model import PerceptualModelConfig
+from perceptual_laga.plugin.refusals import unsupported_changes
 from perceptual_laga.scene.run import has_language, load_splat
 from tests.commands import command_line
 from tests.plugin.captures import edited, moved, without_split
@@ -156,9 +160,11 @@ def test_an_option_that_cannot_be_honoured_is_refused_by_name(short, tmp_path, o
     assert all(option.removesuffix(".mode") in message for option in options.split()[::2])
 
 
-def test_every_option_of_splatfacto_is_honoured_or_refused():
-    left = {option.name for option in fields(SplatfactoModelConfig)} - {*SETTINGS, *PerceptualModelConfig.unsupported}
-    assert left == {"_target", "eval_num_rays_per_chunk"}
+def test_an_option_of_splatfacto_is_accepted_only_if_reconstruction_reads_it():
+    source = "".join(path.read_text() for path in Path(perceptual.__file__).parent.glob("*.py"))
+    for name in {option.name for option in fields(SplatfactoModelConfig)} - {"_target", "eval_num_rays_per_chunk"}:
+        refused = unsupported_changes(PerceptualModelConfig(**{name: "changed"}))
+        assert bool(refused) != bool(re.search(rf"settings\.{name}\b", source)), name
 
 
 def test_a_bad_capture_is_refused_before_anything_is_written(tiny_capture, tmp_path):
