@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+from perceptual_laga.splat.ply import read_ply
 from tests.commands import command_line
 
 HOST = "127.0.0.1"
@@ -81,6 +82,19 @@ class Tab:
 
     def press(self, name):
         self.page.get_by_role("button", name=name, exact=True).click()
+
+    def show(self, style):
+        self.page.locator("div:has(> div > p > label:text-is('Show')) input:visible").click()
+        self.page.get_by_role("option", name=style).click()
+
+    def slide(self, key):
+        """Presses a key on the strictness slider, such as Home or End."""
+        self.page.get_by_role("slider").first.press(key)
+
+    def download(self, name):
+        with self.page.expect_download() as download:
+            self.press(name)
+        return read_ply(download.value.path()).gaussians
 
     def picture(self):
         """The window up to the controls, with the title bar and the axes in the corner blanked."""
