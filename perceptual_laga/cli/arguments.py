@@ -43,9 +43,7 @@ def _query(command: ArgumentParser) -> None:
     what = command.add_mutually_exclusive_group(required=True)
     text = what.add_argument("text", metavar="TEXT", nargs="?", help='what to find, such as "red mug"')
     text.nargs = None  # It stays optional. With "?", Python 3.11 takes it as absent at the first option after RUN.
-    what.add_argument(
-        "--picture", metavar="FILE", type=Path, help="in place of TEXT: find what looks like this picture"
-    )
+    what.add_argument("--picture", metavar="FILE", type=Path, help="in place of TEXT: find what looks like this")
     _matching(command)
     _json(command)
     add = command.add_argument
@@ -88,14 +86,7 @@ def _eval(command: ArgumentParser) -> None:
     """Score a run's answers against labels."""
     add = command.add_argument
     add("--labels", metavar="DIR", type=Path, required=True, help="LERF-OVS or 3D-OVS labels, or a ScanNet point cloud")
-    add(
-        "--absent",
-        metavar="TEXT",
-        nargs="+",
-        action="extend",
-        default=[],
-        help="should find no match; adds to absent.txt in DIR",
-    )
+    add("--absent", metavar="TEXT", nargs="+", action="extend", default=[], help="things that should find no match")
     add("--sheet", metavar="FILE", type=Path, help="for the contact sheet (default: RUN/contact_sheet.png)")
     _json(command)
 

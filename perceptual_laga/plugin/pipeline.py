@@ -98,11 +98,9 @@ class PerceptualPipeline(VanillaPipeline):
     def _scored_photos(self) -> str:
         if self.datamanager.eval_dataset is self.datamanager.train_dataset:
             return "training"
-        return (
-            "unknown: the imported splat may have trained on them"
-            if getattr(self.config, "splat", None)
-            else "held out"
-        )
+        if getattr(self.config, "splat", None):
+            return "unknown: the imported splat may have trained on them"
+        return "held out"
 
     def _query_scores(self) -> dict[str, Any]:
         from perceptual_laga.evaluation.labels import find_labels

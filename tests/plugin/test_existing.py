@@ -98,9 +98,7 @@ def test_a_ply_trained_on_the_colmap_model_behind_a_processed_capture_is_turned(
     assert_same(replace(gaussians, quats=signs * gaussians.quats), splat.gaussians)
 
 
-def test_ns_export_writes_a_language_runs_splat_as_a_ply_that_can_be_taken_over(
-    splat, laga_run, tiny_capture, tmp_path
-):
+def test_what_ns_export_writes_of_a_language_run_can_be_taken_over(splat, laga_run, tiny_capture, tmp_path):
     ns("exporter", "gaussian-splat", "--load-config", laga_run / "config.yml", "--output-dir", tmp_path)
     visible = splat.gaussians.opacities[:, 0].sigmoid() >= 1 / 255
     assert_same(read(tmp_path / "splat.ply", tiny_capture), splat.gaussians[visible])
