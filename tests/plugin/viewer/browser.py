@@ -103,7 +103,7 @@ class Tab:
         return pixels
 
     def outline(self):
-        """The bounds of the pixels that have the highlight's colour, if any have."""
-        rows, columns = np.nonzero(np.abs(self.picture() - (255, 212, 51)).max(axis=2) < 45)
+        """The bounds of the pixels that have the highlight's colour, if any have. JPEG washes a thin line out."""
+        rows, columns = np.nonzero((np.abs(self.picture() - (255, 212, 51)) < (60, 45, 75)).all(axis=2))
         if len(rows) > 100:
             return Bounds(*map(int, (columns.min(), rows.min(), np.ptp(columns), np.ptp(rows))))

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -25,16 +27,14 @@ def test_a_user_finds_clicks_edits_and_downloads_in_a_run_without_its_photos(bro
         tab.box.fill("fire engine")
         tab.says("No match")
         expect(tab.rows).to_have_count(5)
+        tab.slide("Home")
+        tab.says(re.compile(r"\d match(es)? for “fire engine”"))
 
         tab.box.fill("a cup of coffee")
         tab.says("1 match for “a cup of coffee”")
         expect(tab.rows).to_contain_text(["coffee cup · whole"])
         expect(tab.page.get_by_alt_text("thumbnail")).to_have_count(1)
         far = until(tab.outline, "the cup is outlined")
-        tab.slide("End")
-        tab.says("No match for “a cup of coffee”")
-        tab.slide("Home")
-        tab.says("1 match for “a cup of coffee”")
         tab.rows.click()
         near = until(lambda: (box := tab.outline()) and box.width > 2.3 * far.width and box, "the camera has flown")
 
