@@ -103,6 +103,8 @@ def export(
 
     def named(texts: list[str], numbers: list[int]) -> list[Selection]:
         found = [_require(scene.query(text, negatives, strictness), text) for text in texts]
+        for text, selection in zip(texts, found, strict=True):
+            _tell(f"{text!r} matches {', '.join(f'{each.name} (id {each.id})' for each in selection.objects)}.")
         return found + [scene.select(id) for id in numbers]
 
     kept = functools.reduce(operator.or_, named(keep, keep_id) or [scene.all])

@@ -14,6 +14,8 @@ from perceptual_laga.splat.camera import Camera
 _MARGIN = 1.6
 _CLOSEST = 0.35
 """Of the photo's distance. From much closer, a splat is a blur."""
+_WIDEST = 0.6
+"""Of the photo's focal length. What the photo cannot hold gets a wider lens, because there may be a wall behind it."""
 _WIDEST_GAP = math.radians(100)
 """Photos that leave no wider gap go all the way round."""
 _LEAST_SWING = math.radians(10)
@@ -53,11 +55,13 @@ class Framing:
         photo, up = self.photo, up_of(self.cameras)
         away = photo.position - self.centre
         fitting = _MARGIN * self.radius * 2 * max(photo.fx / photo.width, photo.fy / photo.height)
+        zoom = float((_MARGIN * away.norm() / fitting).clamp(_WIDEST, 1))
         away = away * (fitting / away.norm()).clamp(_CLOSEST, 1)
         level = away - up * (away @ up)
         away = away + level * (math.cos(turn) - 1) + up.cross(level, dim=0) * math.sin(turn)
         pose = aimed(self.centre + away, self.centre, up)
-        return replace(photo, world_to_camera=pose.inverse(), cx=photo.width / 2, cy=photo.height / 2)
+        fx, fy, cx, cy = zoom * photo.fx, zoom * photo.fy, photo.width / 2, photo.height / 2
+        return replace(photo, world_to_camera=pose.inverse(), fx=fx, fy=fy, cx=cx, cy=cy)
 
     def orbit(self, frames: int) -> list[Camera]:
         """A loop: all the way round if the photos go there, and otherwise to and fro over the side that they saw."""

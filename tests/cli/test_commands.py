@@ -94,8 +94,9 @@ def test_export_keeps_and_removes_by_text_and_by_id(command, run, tmp_path):
         "--remove",
         "brick wall",
     ]
-    command("export", run, "some.ply", *choices, "--ids", "ids.npy")
+    said = command("export", run, "some.ply", *choices, "--ids", "ids.npy").err
 
+    assert f"'brick wall' matches brick wall (id {WALL})." in said
     assert len(read_ply(tmp_path / "some.ply").gaussians) == CARD // 2 + CARD
     assert np.load(tmp_path / "ids.npy")[:, 0].tolist() == [CUP] * (CARD // 2) + [RIGHT_CAT] * CARD
 

@@ -113,3 +113,10 @@ def test_an_orbit_is_saved_as_a_video_that_moves(scene, tmp_path):
         frames = [frame.to_ndarray(format="rgb24").astype(int) for frame in video.decode(video=0)]
     assert len(frames) == 6
     assert np.abs(frames[1] - frames[0]).mean() > 1
+
+
+def test_a_thing_too_large_for_its_photo_is_framed_whole(scene):
+    wall = scene.select(toy.WALL)
+    assert wall.mask(toy.FRONT)[0].any()
+    mask = wall.mask(wall.viewpoint())
+    assert mask.any() and not mask[[0, -1]].any()
