@@ -103,7 +103,8 @@ class Tab:
         return pixels
 
     def outline(self):
-        """The bounds of the pixels that have the highlight's colour, if any have. JPEG washes a thin line out."""
-        rows, columns = np.nonzero((np.abs(self.picture() - (255, 212, 51)) < (60, 45, 75)).all(axis=2))
+        """The bounds of the pixels that have the highlight's hue, if any have. JPEG washes a thin line out."""
+        red, green, blue = self.picture().transpose(2, 0, 1)
+        rows, columns = np.nonzero((red > 170) & (abs(red - green) < 50) & (green - blue > 85))
         if len(rows) > 100:
             return Bounds(*map(int, (columns.min(), rows.min(), np.ptp(columns), np.ptp(rows))))

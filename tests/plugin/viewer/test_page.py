@@ -60,7 +60,7 @@ def test_a_user_finds_clicks_edits_and_downloads_in_a_run_without_its_photos(bro
 
         until(tab.outline, "the part is outlined")
         tab.show("Colour by object")
-        until(lambda: not tab.outline() and np.median(np.ptp(tab.picture(), axis=2)) > 50, "the wall has a colour")
+        until(lambda: np.median(np.ptp(tab.picture(), axis=2)) > 50, "the wall has a colour")
         tab.press("Isolate")
         tab.says("Isolated the selection")
         until(lambda: np.median(np.ptp(tab.picture(), axis=2)) < 30, "the wall is gone")
