@@ -102,9 +102,9 @@ class Tab:
         pixels[:60] = 0
         return pixels
 
-    def outline(self):
-        """The bounds of the pixels that have the highlight's hue, if any have. JPEG washes a thin line out."""
-        red, green, blue = self.picture().transpose(2, 0, 1)
-        rows, columns = np.nonzero((red > 170) & (abs(red - green) < 50) & (green - blue > 85))
-        if len(rows) > 100:
+    def outline(self, dimmed=True):
+        """The bounds of the pixels near the highlight's colour, which JPEG washes out, if most others are `dimmed`."""
+        picture = self.picture()
+        rows, columns = np.nonzero((np.abs(picture - (255, 212, 51)) < (60, 45, 75)).all(axis=2))
+        if len(rows) > 100 and (not dimmed or np.percentile(picture, 70) < 70):
             return Bounds(*map(int, (columns.min(), rows.min(), np.ptp(columns), np.ptp(rows))))

@@ -76,7 +76,7 @@ def test_ns_viewer_lights_up_an_object_of_a_finished_run(browser, laga_run, tmp_
         tab.box.fill(name)
         tab.says(f"for “{name}”")
         tab.rows.first.click()
-        until(tab.outline, "the object is outlined")
+        until(lambda: tab.outline(dimmed=False), "the object is outlined")
 
 
 def test_under_ns_train_a_query_waits_for_training_and_is_then_answered(browser, tiny_capture, tmp_path):
