@@ -102,7 +102,8 @@ def render(
         return Rendering(background[:, None, None] + alpha, alpha, lambda: nothing)
     packed = torch.cat([*values, extra.new_zeros(len(gaussians), 1, requires_grad=torch.is_grad_enabled())], dim=1)
     blended, alphas, meta = _rasterize(gaussians, camera, packed)
-    centres, alpha, gradients = meta["means2d"], alphas[0, ..., 0], {}
+    centres, alpha = meta["means2d"], alphas[0, ..., 0]
+    gradients: dict[str, Tensor] = {}
     if packed.requires_grad:
         packed.register_hook(lambda gradient: gradients.update(weight=gradient[:, -1]))
     if centres.requires_grad:

@@ -57,7 +57,9 @@ def _grow(evidence: Evidence, seed: int) -> tuple[Candidate, NDArray[np.floating
         matched = best[ious[best] > _MATCH]
         if not len(matched) or np.array_equal(matched, group.masks):
             break
-    return Candidate(group, np.bincount(evidence.photo_of[best], ious[best], len(area)), area), ious
+    fit = np.zeros(len(area))
+    fit[evidence.photo_of[best]] = ious[best]
+    return Candidate(group, fit, area), ious
 
 
 def candidates(evidence: Evidence, progress: Progress) -> list[Candidate]:

@@ -10,8 +10,9 @@ from perceptual_laga.language.consensus import containment, shared_weight
 from perceptual_laga.language.evidence import Evidence, Group
 from perceptual_laga.language.field import LEVELS, Objects
 from perceptual_laga.progress import Progress
+from perceptual_laga.splat.gaussians import Gaussians
 
-_NEIGHBOURS, _FURTHEST, _STRAY_BELOW = 8, 3.0, 0.4
+_NEIGHBOURS, _FURTHEST, _STRAY_BELOW, _WIDE = 8, 3.0, 0.4, 0.5
 
 
 def parents_of(shared: Float[np.ndarray, "n n"]) -> np.ndarray:
@@ -34,16 +35,17 @@ def _neighbours(places: Float[np.ndarray, "n 3"], voted: np.ndarray, unvoted: np
 def assemble(
     groups: list[Group],
     evidence: Evidence,
-    means: Float[Tensor, "gaussians 3"],
+    gaussians: Gaussians,
     seen: Bool[Tensor, "gaussians"],
     progress: Progress,
 ) -> Objects:
     """Object i is `groups[i]` with its parts.
 
-    Of the `seen` Gaussians, the faint ones go with their neighbours: those that got no vote join an object that
-    surrounds them, and strays that a glimpse voted in leave it.
+    `seen` Gaussians go with their neighbours: those that got no vote join an object that surrounds them, and those
+    that lie among others leave it, if they are faint or very wide for it.
     """
-    shared, places = shared_weight(groups, evidence), means.cpu().numpy()
+    shared, places = shared_weight(groups, evidence), gaussians.means.cpu().numpy()
+    widths = gaussians.scales.amax(dim=1).exp().cpu().numpy()
     parents, unvoted = parents_of(shared), np.flatnonzero(seen.numpy() & (evidence.weight == 0))
     neighbours = _neighbours(places, np.flatnonzero(evidence.weight), unvoted)
     around_unvoted = neighbours[unvoted]
@@ -53,8 +55,10 @@ def assemble(
     for index in progress.track(by_weight, "Assembling objects"):
         own, member = groups[index].gaussians, np.zeros(len(places) + 1, bool)
         member[own] = True
-        faint = own[seen.numpy()[own] & (evidence.weight[own] < evidence.weight[own].mean())]
-        member[faint[member[neighbours[faint]].mean(axis=1) < _STRAY_BELOW]] = False
+        radius = np.median(np.linalg.norm(places[own] - np.median(places[own], axis=0), axis=1))
+        odd = (evidence.weight[own] < evidence.weight[own].mean()) | (widths[own] > _WIDE * radius)
+        suspects = own[odd & seen.numpy()[own]]
+        member[suspects[member[neighbours[suspects]].mean(axis=1) < _STRAY_BELOW]] = False
         member[unvoted[member[around_unvoted].mean(axis=1) > 0.5]] = True
         member[inherited[index]] = True
         rows[index] = np.flatnonzero(member)

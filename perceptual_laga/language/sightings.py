@@ -46,7 +46,8 @@ class Spotter:
     def sightings(self, groups: list[Group], progress: Progress) -> Sightings:
         chosen = [self._choose(group) for group in groups]
         masks = np.concatenate([np.empty(0, int), *chosen])
-        photo_of, embeddings, thumbnails = self.evidence.photo_of, torch.empty(len(masks), self.encoder.dim), {}
+        photo_of, embeddings = self.evidence.photo_of, torch.empty(len(masks), self.encoder.dim)
+        thumbnails: dict[int, Tensor] = {}
         for place in progress.track(np.unique(photo_of[masks]), "Embedding objects"):
             rows = np.flatnonzero(photo_of[masks] == place)
             distinct, inverse = np.unique(masks[rows], return_inverse=True)
@@ -66,9 +67,9 @@ class Spotter:
         )
 
     def _choose(self, group: Group) -> np.ndarray:
-        """Some of the group's larger and better-fitting masks, largest first. A small object gets fewer."""
+        """Some of the group's larger and better-fitting masks. A small object gets fewer."""
         if self.every_mask:
-            return group.masks[np.argsort(-self.evidence.areas[group.masks], kind="stable")]
+            return self._clearest_first(group.masks)
         fits = self.evidence.compare(group.gaussians)[0][group.masks]
         areas = self.evidence.areas[group.masks] * (fits >= 0.9 * np.median(fits))
         masks = group.masks[areas >= 0.25 * areas.max()]
@@ -77,7 +78,11 @@ class Spotter:
         directions = functional.normalize(torch.stack([view.camera.position - centre for view in views]))
         count = int(np.clip(np.log2(max(areas.max() / MIN_AREA, 1)), 2, _MOST_VIEWS))
         masks = masks[representatives(directions @ directions.T, count)]
-        return masks[np.argsort(-self.evidence.areas[masks], kind="stable")]
+        return self._clearest_first(masks)
+
+    def _clearest_first(self, masks: np.ndarray) -> np.ndarray:
+        """By area, but close-ups of a backdrop last."""
+        return masks[np.lexsort((-self.evidence.areas[masks], self.evidence.backdrops[masks]))]
 
     def _embed(self, index: int, masks: Masks) -> storage.Payload:
         def compute() -> storage.Payload:

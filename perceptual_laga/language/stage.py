@@ -59,7 +59,7 @@ class LanguageStage:
             groups = affinity.cluster(evidence, affinity.learn_features(evidence, self.device, seed, progress))
         else:
             groups = consensus.confirmed(evidence, progress)
-        objects = hierarchy.assemble(groups, evidence, gaussians.means, surveyed.seen & (not paper), progress)
+        objects = hierarchy.assemble(groups, evidence, gaussians, surveyed.seen & (not paper), progress)
         spotter = Spotter(self.encoder, photos, evidence, gaussians.means, settings.blank_crops, every_mask=paper)
         return name_objects(objects, spotter.sightings(groups, progress), self.encoder, settings, seed, progress)
 

@@ -1,5 +1,7 @@
 """Grouping on a flat world: 64x64 Gaussians, each of which fills 4x4 cells of every photo that shows it."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ from perceptual_laga.language.field import Objects
 from perceptual_laga.language.masks import GRID, Masks
 from perceptual_laga.language.visibility import representatives
 from perceptual_laga.progress import Progress
+from tests.compute.reference import random_scene
 
 SIDE = 64
 COUNT = SIDE**2 + 3
@@ -34,6 +37,10 @@ def photo(shift, things, levels=None):
     inside = np.array([np.isin(shown, list(thing)) for thing in things], bool).reshape(-1, GRID, GRID)
     levels = torch.tensor(levels or [0] * len(things), dtype=torch.long)
     return KeyPhoto(shift, blend, Masks(255 * torch.from_numpy(inside).byte(), torch.full((len(things),), 0.9), levels))
+
+
+def dots(means):
+    return replace(random_scene(0, len(means))[0], means=means, scales=torch.full_like(means, -1))
 
 
 def sets(groups):
@@ -65,7 +72,11 @@ def test_photos_without_masks_give_no_objects(count):
     assert consensus.confirmed(evidence, Progress()) == []
     assert affinity.cluster(evidence, affinity.learn_features(evidence, torch.device("cpu"), 0, Progress())) == []
     assert (
-        len(hierarchy.assemble([], evidence, torch.rand(COUNT, 3), torch.ones(COUNT, dtype=torch.bool), Progress()))
+        len(
+            hierarchy.assemble(
+                [], evidence, dots(torch.rand(COUNT, 3)), torch.ones(COUNT, dtype=torch.bool), Progress()
+            )
+        )
         == 0
     )
 
@@ -76,7 +87,7 @@ def test_parts_know_their_wholes_and_only_close_gaussians_that_were_seen_are_fil
     places = torch.cartesian_prod(*[torch.arange(SIDE)] * 2, torch.zeros(1).long()).float()
     # Above the nose: close and seen, far and seen, close but unseen.
     unvoted, seen = torch.tensor([[10.0, 16.5, z] for z in (0.1, 30, 0.1)]), torch.arange(COUNT) < COUNT - 1
-    objects = hierarchy.assemble(groups, evidence, torch.cat([places, unvoted]), seen, Progress())
+    objects = hierarchy.assemble(groups, evidence, dots(torch.cat([places, unvoted])), seen, Progress())
     assert objects.parents.tolist() == [-1, -1, 0, 2]
     assert objects.levels.tolist() == [0, 0, 1, 2]
     assert [objects.gaussians_of([id])[-3:].tolist() for id in range(4)] == [[id != 1, False, False] for id in range(4)]
@@ -92,3 +103,15 @@ def test_cells_keep_any_overlapping_sets(seed, count):
 def test_key_photos_come_from_every_side():
     angles = torch.tensor([0.0, 0.1, 0.2, 0.3, 2.0, 2.1, 4.0])
     assert {round(angles[i].item()) for i in representatives((angles[:, None] - angles).cos(), 3)} == {0, 2, 4}
+
+
+def test_a_wide_gaussian_far_behind_an_object_is_no_part_of_it():
+    evidence = Evidence([photo(shift, [CUP]) for shift in range(4)])
+    gaussians, stray = (
+        dots(torch.cartesian_prod(torch.arange(SIDE + 1), torch.arange(SIDE), torch.arange(1))[:COUNT].float()),
+        min(CUP),
+    )
+    gaussians.means[stray], gaussians.scales[stray] = torch.tensor([60.0, 5, 20]), 3
+    groups, seen = consensus.confirmed(evidence, Progress()), torch.arange(COUNT) < SIDE**2
+    cup = hierarchy.assemble(groups, evidence, gaussians, seen, Progress()).gaussians_of([0])
+    assert set(cup.nonzero()[:, 0].tolist()) == CUP - {stray}

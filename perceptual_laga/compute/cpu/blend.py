@@ -70,7 +70,7 @@ def _open(state: Floats, start: int, width: int, height: int) -> int:
     for block in range(BLOCKS * BLOCKS):
         inside = (x + _BLOCK_X[block] < width) & (y + _BLOCK_Y[block] < height)
         store(state, start + block * _STRIDE, where(inside, 1, -1))
-        unfinished |= np.int64(bits(inside) != 0) << block
+        unfinished |= (1 << block) if bits(inside) else 0
     return unfinished
 
 
