@@ -71,7 +71,13 @@ def _clusters(prototypes: Float[Tensor, "masks width"], epsilon: float, least: i
     """-1 for a mask in no cluster."""
     if len(prototypes) <= least:
         return np.full(len(prototypes), -1)
-    return HDBSCAN(least, cluster_selection_epsilon=epsilon, copy=True).fit_predict(prototypes.numpy())
+    # cluster_selection_epsilon fails with NumPy 2.4, so the clusters that a cut at epsilon joins are joined here.
+    model = HDBSCAN(least, copy=True).fit(prototypes.numpy())
+    labels, cut = model.labels_, model.dbscan_clustering(epsilon, least)
+    for joined in np.unique(cut[cut >= 0]):
+        if len(met := np.unique(labels[(cut == joined) & (labels >= 0)])) > 1:
+            labels[np.isin(labels, met) | (cut == joined)] = met[0]
+    return labels
 
 
 def cluster(evidence: Evidence, features: Float[Tensor, "n 32"]) -> list[Group]:

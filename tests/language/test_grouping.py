@@ -115,3 +115,10 @@ def test_a_wide_gaussian_far_behind_an_object_is_no_part_of_it():
     groups, seen = consensus.confirmed(evidence, Progress()), torch.arange(COUNT) < SIDE**2
     cup = hierarchy.assemble(groups, evidence, gaussians, seen, Progress()).gaussians_of([0])
     assert set(cup.nonzero()[:, 0].tolist()) == CUP - {stray}
+
+
+@pytest.mark.parametrize(("epsilon", "count"), [(0.01, 4), (0.3, 2)])
+def test_clusters_nearer_than_epsilon_are_one(epsilon, count):
+    centres = torch.tensor([[0, 0], [0.1, 0], [1, 0], [1.1, 0]]).repeat_interleave(5, dim=0)
+    prototypes = centres + 0.002 * torch.randn(20, 2, generator=torch.Generator().manual_seed(0))
+    assert len(set(affinity._clusters(prototypes, epsilon, 3))) == count
