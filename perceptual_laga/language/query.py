@@ -19,7 +19,7 @@ NEAR = 0.5
 WHOLE = 0.7
 """A part looks much like its whole, so it is the answer only if its margin is higher by this much."""
 _STRICTNESS_RANGE = 6.0
-_VETO = 10.0
+_VETO, _CLAIMED = 10.0, 0.5
 _PICTURE_NEEDED, _PICTURE_UNIT = 0.65, 0.05
 """Pictures are far more like each other than like any text, so their cosines have a scale of their own."""
 
@@ -96,7 +96,11 @@ class Matcher:
         """Each Gaussian's best text, over all the objects that it belongs to, or -1 if there are none."""
         if not texts:
             raise InputError("There are no classes to choose from. Give one or more.")
-        best = torch.stack([self._field.objects.spread(fits) for fits in self._fits(texts)[0]]).max(dim=0)
+        fits = self._fits(texts)[0]
+        if self._field.relevance != "canonical" and fits.numel():
+            # A class that some object fits very well is less likely to be meant by a weak fit elsewhere.
+            fits = fits - _CLAIMED * fits.amax(dim=1, keepdim=True).clamp_min(0)
+        best = torch.stack([self._field.objects.spread(row) for row in fits]).max(dim=0)
         return best.indices.where(best.values.isfinite(), -1)
 
     def _fits(self, texts: list[str]) -> tuple[relevance.Table, Bool[Tensor, "texts objects"]]:
