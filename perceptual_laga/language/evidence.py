@@ -58,14 +58,18 @@ class Evidence:
         self.photo_of = np.repeat(np.arange(len(photos)), counts)
         """Each mask's place in `photos`."""
         self.quality = np.concatenate([photo.masks.quality.numpy() for photo in photos])
-        self.covered = np.concatenate(
-            [photo.masks.inside.numpy().mean(axis=(1, 2), dtype=np.float32) for photo in photos]
-        )
-        """Each mask's share of its photo."""
-        self.backdrops = np.array([is_backdrop(mask) for photo in photos for mask in photo.masks.inside.numpy()], bool)
         self.shown = np.stack([photo.blend.sum(axis=0) for photo in photos], axis=1)
         """[Gaussians, photos]: the whole weight of each in each."""
         self.weight = self.shown.sum(axis=1)
+
+    @cached_property
+    def covered(self) -> NDArray[np.floating]:
+        """Each mask's share of its photo."""
+        return np.concatenate([photo.masks.inside.numpy().mean(axis=(1, 2), dtype=np.float32) for photo in self.photos])
+
+    @cached_property
+    def backdrops(self) -> NDArray[np.bool_]:
+        return np.array([is_backdrop(mask) for photo in self.photos for mask in photo.masks.inside.numpy()], bool)
 
     @cached_property
     def votes(self) -> sparse.csr_array:

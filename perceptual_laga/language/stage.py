@@ -73,9 +73,9 @@ class LanguageStage:
             )
             if self.settings.follow_objects:  # It holds the photo's embedding until then.
                 segmentations.append(segmentation)
-        if not self.settings.follow_objects:
-            return Evidence(key_photos)
         first = Evidence(key_photos)
+        if not self.settings.follow_objects:
+            return first
         found = consensus.without_heaps([candidate.group for candidate in consensus.candidates(first, progress)], first)
         pairs = list(zip(key_photos, segmentations, strict=True))
         return Evidence([_look_again(*pair, found) for pair in progress.track(pairs, "Following objects")])
