@@ -98,7 +98,7 @@ def render(
         values.append(camera.project(gaussians.means)[1][:, None])
     if not len(gaussians):
         alpha = extra.new_zeros(camera.height, camera.width)
-        nothing = Footprints(alpha[0, :0].long(), extra.new_zeros(0, 2), extra.new_zeros(0, 2), alpha[0, :0])
+        nothing = Footprints(extra.new_zeros(0, 2), extra.new_zeros(0, 2), alpha[0, :0], alpha[0, :0])
         return Rendering(background[:, None, None] + alpha, alpha, lambda: nothing)
     packed = torch.cat([*values, extra.new_zeros(len(gaussians), 1, requires_grad=torch.is_grad_enabled())], dim=1)
     blended, alphas, meta = _rasterize(gaussians, camera, packed)
@@ -110,8 +110,7 @@ def render(
         centres.register_hook(lambda gradient: gradients.update(centre=gradient[0]))
 
     def footprints() -> Footprints:
-        ids = gradients["weight"].nonzero()[:, 0]
-        return Footprints(ids, gradients["centre"][ids], centres.absgrad[0, ids], gradients["weight"][ids])
+        return Footprints(gradients["centre"], centres.absgrad[0], gradients["weight"], meta["radii"][0].float())
 
     return Rendering(_DropProbe.apply(blended[0]) + background[:, None, None] * (1 - alpha), alpha, footprints)
 

@@ -27,15 +27,16 @@ def ssim_window() -> Float[Tensor, "taps"]:
 
 @dataclass(frozen=True)
 class Footprints:
-    """What a backward pass learned of each Gaussian that reached a pixel."""
+    """What a backward pass learned of each Gaussian. All is zero for those that the view did not see."""
 
-    ids: Int[Tensor, "seen"]
-    gradient: Float[Tensor, "seen 2"]
+    gradient: Float[Tensor, "n 2"]
     """Of the loss by the projected centre, per pixel moved."""
-    absolute_gradient: Float[Tensor, "seen 2"]
+    absolute_gradient: Float[Tensor, "n 2"]
     """The same, with each pixel's share made positive before the sum (AbsGS)."""
-    weight: Float[Tensor, "seen"]
+    weight: Float[Tensor, "n"]
     """Blend weights summed over the view's pixels."""
+    radius: Float[Tensor, "n"]
+    """Three standard deviations along its longer axis on the image, in pixels."""
 
 
 @dataclass(frozen=True)

@@ -103,13 +103,13 @@ class PerceptualStrategy(Strategy):
         x, y = (seen.absolute_gradient if self.settings.use_absgrad else seen.gradient).unbind(dim=1)
         # Thresholds are for an image that spans -1 to 1.
         gradient = torch.hypot(x * (camera.width / 2), y * (camera.height / 2)).nan_to_num_(0, 0, 0)
-        weight, say = seen.weight * info.pixel_area, torch.ones_like(gradient)
+        weight, say = seen.weight * info.pixel_area, seen.radius > 0
         if self.settings.pixel_weighted_gradient:
-            depths = camera.project(params["means"][seen.ids])[1]
+            depths = camera.project(params["means"])[1]
             gradient, say = gradient * (depths / (_DAMPING_DEPTH * state.extent)).square().clamp_max(1), weight
-        state.gradient.index_add_(0, seen.ids, gradient * say)
-        state.views.index_add_(0, seen.ids, say)
-        state.max_weight.scatter_reduce_(0, seen.ids, weight, "amax")
+        state.gradient += gradient * say
+        state.views += say
+        state.max_weight.clamp_min_(weight)
 
     def _sensitivity_classes(self, params: torch.nn.ParameterDict) -> tuple[Bool[Tensor, "n"], Bool[Tensor, "n"]]:
         sensitivity = params["sensitivities"][:, 0].sigmoid()

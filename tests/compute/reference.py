@@ -34,6 +34,10 @@ def project(means, quats, scales, camera):
     return [field[0] for field in projected[1:4]]
 
 
+def radii(conics):
+    return 3 * torch.linalg.eigvalsh(conics[..., [0, 1, 1, 2]].unflatten(-1, (2, 2)))[..., 0].rsqrt()
+
+
 def alphas_of(centres, conics, opacities, width, height):
     """Each pixel's offset from each Gaussian, and its alpha there."""
     rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")

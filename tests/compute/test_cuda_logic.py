@@ -26,7 +26,7 @@ def rasterization(means, quats, scales, opacities, values, poses, intrinsics, wi
         offsets.register_hook(lambda gradient: setattr(centres, "absgrad", gradient.abs().sum(dim=(0, 1))[None]))
     weights = reference.weights_of(alphas[..., order])
     meta = {"means2d": centres, "conics": conics, "opacities": opacities[None], "tile_size": tile_size}
-    meta |= {"isect_offsets": torch.zeros(1, 1, 1).int(), "flatten_ids": order}
+    meta |= {"isect_offsets": torch.zeros(1, 1, 1).int(), "flatten_ids": order, "radii": reference.radii(conics)}
     return (weights @ values[order])[None], weights.sum(dim=2)[None, ..., None], meta
 
 
@@ -46,8 +46,7 @@ def results():
     found = dict(zip(tensors, torch.autograd.grad(rendering.image, list(tensors.values()), by_image), strict=True))
     seen, heaviest = rendering.footprints(), compute.heaviest(gaussians, camera, 3)
     for name in ("gradient", "absolute_gradient", "weight"):
-        rows = getattr(seen, name)
-        found[name] = rows.new_zeros(400, *rows.shape[1:]).index_copy_(0, seen.ids, rows)
+        found[name] = getattr(seen, name)
     inputs.features_dc.grad = found["features_dc"]
     compute.adam([inputs.features_dc], 0.1, inputs.device).step()
     return found | {

@@ -58,5 +58,9 @@ def test_adam_moves_only_the_rows_of_a_sparse_gradient():
 def test_adam_ignores_gradients_that_are_not_finite(device):
     parameter = torch.zeros(1, 3, device=device, requires_grad=True)
     parameter.grad = torch.tensor([[torch.nan, torch.inf, 1.0]], device=device)
-    compute.adam([parameter], 0.1, parameter.device).step()
+    optimizer = compute.adam([parameter], 0.1, parameter.device)
+    optimizer.step()
     assert parameter[0].tolist() == pytest.approx([0, 0, -0.1])
+    parameter.grad = torch.ones_like(parameter)
+    optimizer.step()
+    assert optimizer.contained == 1

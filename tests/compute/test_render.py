@@ -54,12 +54,14 @@ def test_footprints_hold_gradients_absolute_gradients_and_summed_weights(device,
     rendering.image.backward(by_image.to(device))
     expected.image.backward(by_image.double())
     footprints, weights = rendering.footprints(), expected.weights.sum(dim=(0, 1))
-    ids = footprints.ids.cpu()
-    assert set(ids.tolist()) >= set((weights > 0.1).nonzero()[:, 0].tolist())
-    assert len(ids) < len(gaussians)
-    assert error(footprints.gradient, -expected.offsets.grad.sum(dim=(0, 1))[ids]) < tolerance
-    assert error(footprints.absolute_gradient, expected.offsets.grad.abs().sum(dim=(0, 1))[ids]) < tolerance
-    assert error(footprints.weight, weights[ids]) < tolerance
+    seen = footprints.radius.cpu() > 0
+    assert seen[weights > 0.1].all() and not seen.all()
+    assert error(footprints.gradient, -expected.offsets.grad.sum(dim=(0, 1))) < tolerance
+    assert error(footprints.absolute_gradient, expected.offsets.grad.abs().sum(dim=(0, 1))) < tolerance
+    assert error(footprints.weight, weights) < tolerance
+    conics = reference.project(gaussians.means, gaussians.quats, gaussians.scales.exp(), camera)[2]
+    radii = reference.radii(conics)
+    assert (footprints.radius.cpu() - radii)[seen].abs().max() < (0.01 if device == "cpu" else 1.01)  # gsplat rounds up
     assert error(compute.summed_weights(leaves(gaussians, device), camera), weights) < tolerance
 
 

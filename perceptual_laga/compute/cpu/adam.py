@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 
 from perceptual_laga.compute.cpu.jit import array, parallel
-from perceptual_laga.compute.cpu.lanes import LANES, load_some, sqrt, store_some, where
+from perceptual_laga.compute.cpu.lanes import LANES, bits, load_some, sqrt, store_some, where
 from perceptual_laga.compute.cpu.layout import Floats
 
 _BATCH = 2048
@@ -16,6 +16,9 @@ _BATCH = 2048
 class Adam(torch.optim.Adam):
     """Keeps the same state as torch's, so that a checkpoint moves between devices. Gradients that are not finite count
     as zero."""
+
+    contained = 0
+    """The steps that had such a gradient."""
 
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
@@ -38,7 +41,9 @@ class Adam(torch.optim.Adam):
         rows = [t.detach().flatten(1).numpy() for t in (parameter, state["exp_avg"], state["exp_avg_sq"])]
         correction = (1 - beta2**step) ** 0.5
         constants = group["lr"] * correction / (1 - beta1**step), beta1, beta2, group["eps"] * correction
-        _update(-(-len(ids) // _BATCH), ids, array(gradient.flatten(1)), *rows, constants)
+        faulty = np.zeros(-(-len(ids) // _BATCH), np.bool_)
+        _update(len(faulty), ids, array(gradient.flatten(1)), *rows, constants, faulty)
+        self.contained += bool(faulty.any())
 
 
 @parallel
@@ -50,10 +55,12 @@ def _update(
     first: Floats,
     second: Floats,
     constants: tuple[float, float, float, float],
+    faulty: NDArray[np.bool_],
 ) -> None:
     """Row i of `gradient` belongs to row `ids[i]` of the rest. A run of consecutive ids is one stretch of memory."""
     rate, beta1, beta2, epsilon = constants
     width, row, end = parameter.shape[1], batch * _BATCH, min(len(ids), (batch + 1) * _BATCH)
+    finite = 2**LANES - 1
     while row < end:
         run = 1
         while row + run < end and ids[row + run] == ids[row] + run:
@@ -61,6 +68,7 @@ def _update(
         for done in range(0, run * width, LANES):
             place, count = ids[row] * width + done, run * width - done
             g = load_some(gradient, row * width + done, count)
+            finite &= bits(abs(g) < 1e18)
             g = where(abs(g) < 1e18, g, 0)
             m = beta1 * load_some(first, place, count) + (1 - beta1) * g
             v = beta2 * load_some(second, place, count) + (1 - beta2) * g * g
@@ -68,3 +76,4 @@ def _update(
             store_some(second, place, v, count)
             store_some(parameter, place, load_some(parameter, place, count) - rate * m / (sqrt(v) + epsilon), count)
         row += run
+    faulty[batch] = finite != 2**LANES - 1

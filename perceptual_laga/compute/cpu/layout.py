@@ -34,6 +34,8 @@ ABSOLUTE = 6  # |h e|: two lanes
 WEIGHT = 8  # the blend weight
 VALUES = 9  # the gradients of the group's four values
 
+FOOTPRINT = 6
+
 
 class Parameters(NamedTuple):
     """`Gaussians`, or rows of their gradients."""
@@ -44,6 +46,14 @@ class Parameters(NamedTuple):
     opacities: Floats
     features_dc: Floats
     features_rest: Floats
+
+
+class Traces(NamedTuple):
+    """What a backward pass gives for every Gaussian, and leaves at zero for those that reached no pixel."""
+
+    footprints: Floats
+    """[FOOTPRINT, Gaussians]: the fields of `Footprints`, in their order."""
+    by_extra: Floats
 
 
 class Pinhole(NamedTuple):

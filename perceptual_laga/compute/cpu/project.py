@@ -18,14 +18,18 @@ from perceptual_laga.compute.cpu.lanes import (
     floor,
     full,
     load,
+    load_some,
     log2,
     maximum,
     minimum,
     on_stack,
+    prefetch,
     sqrt,
     store,
+    store_some,
 )
 from perceptual_laga.compute.cpu.layout import (
+    ABSOLUTE,
     BLOCK,
     BLOCKS,
     COVARIANCE,
@@ -39,6 +43,7 @@ from perceptual_laga.compute.cpu.layout import (
     Parameters,
     Pinhole,
     Tiles,
+    Traces,
 )
 from perceptual_laga.compute.types import BLUR, MIN_ALPHA, NEAR
 from perceptual_laga.splat.gaussians import SH_C0
@@ -46,6 +51,7 @@ from perceptual_laga.splat.gaussians import SH_C0
 BATCH = 64 * LANES
 """Gaussians in one task of the backward pass."""
 _LOG_MIN_ALPHA = math.log2(MIN_ALPHA)
+_DEPTH = LANES - 1
 
 
 @inline
@@ -140,25 +146,19 @@ def project(
 
 
 @inline
-def _collect(
-    splat: Any, by_pair: Floats, written: NDArray[np.bool_], totals: Floats, by_values: Floats, row: int
-) -> None:
-    """Sums one Gaussian's gradient vectors over its pairs and the groups of channels."""
+def _collect(splat: Any, by_pair: Floats, written: NDArray[np.bool_], group: int) -> Lanes:
+    """Sums one Gaussian's gradient vectors over its pairs."""
     pairs = (splat.right // BLOCKS - splat.left // BLOCKS + 1) * (splat.bottom // BLOCKS - splat.top // BLOCKS + 1)
-    groups, slots, _ = by_pair.shape
-    whole = full(0)
-    for group in range(groups):
-        total = full(0)
-        for slot in range(splat.slot, splat.slot + pairs):
-            if written[slot]:
-                total += load(by_pair, (group * slots + slot) * LANES)
-        store(totals, row * LANES, total)
-        for k in range(GROUP):
-            by_values[row, group * GROUP + k] = totals[row, VALUES + k]
-        whole += total
-    weight = totals[row, WEIGHT]
-    store(totals, row * LANES, whole)
-    totals[row, WEIGHT] = weight
+    total = full(0)
+    for slot in range(splat.slot, splat.slot + pairs):
+        total += load_some(by_pair, (group * by_pair.shape[1] + slot) * LANES, LANES * written[slot])
+    return total
+
+
+@inline
+def _radius(e: Ellipse) -> Lanes:
+    uu, uv, vv = dot(e.u, e.u), dot(e.u, e.v), dot(e.v, e.v)
+    return 3 * sqrt(BLUR + 0.5 * (uu + vv + sqrt((uu - vv) * (uu - vv) + 4 * uv * uv)))
 
 
 @parallel
@@ -171,32 +171,40 @@ def project_backward(
     tiles: Tiles,
     by_pair: Floats,
     written: NDArray[np.bool_],
-    totals: Floats,
-    by_values: Floats,
+    traces: Traces,
     out: Parameters,
 ) -> None:
-    """From `by_pair`, [groups, slots, LANES], fills one batch of rows of `totals`, `by_values` and `out`.
-
-    Row i is about Gaussian `ids[i]`.
-    """
+    """From `by_pair`, [groups, slots, LANES], fills in one batch of `ids`. Row i of `out` is Gaussian `ids[i]`."""
     staged = on_stack(np.float32, FIELDS, LANES)
+    totals = on_stack(np.float32, LANES, LANES)
     given = on_stack(np.float32, LANES, LANES)
     basis = on_stack(np.float32, HIGHER, LANES)
     by_basis = on_stack(np.float32, HIGHER, LANES)
     for k in range(HIGHER):
         store(by_basis, k * LANES, full(0))
-    depth_column = (3 if channels.harmonics else 0) + channels.extra.shape[1]
+    first_extra, extras = 3 if channels.harmonics else 0, channels.extra.shape[1]
     end = min(len(ids), (batch + 1) * BATCH)
     for first in range(batch * BATCH, end, LANES):
         count = min(LANES, end - first)
-        for lane in range(count):
-            _collect(tiles.splats[ids[first + lane]], by_pair, written, totals, by_values, first + lane)
         for lane in range(LANES):
-            row = first + min(lane, count - 1)
-            stage(staged, lane, gaussians, ids[row])
+            index, whole = ids[first + min(lane, count - 1)], full(0)
+            _ask_for(ids[min(first + lane + LANES, end - 1)], gaussians, channels, tiles)
+            stage(staged, lane, gaussians, index)
+            given[_DEPTH, lane] = 0
+            # The first group goes last, so that its sums stay in `totals`: colour and weight are there.
+            for group in range(len(by_pair) - 1, -1, -1):
+                total = _collect(tiles.splats[index], by_pair, written, group)
+                store(totals, lane * LANES, total)
+                whole += total
+                for column in range(max(group * GROUP - first_extra, 0), (group + 1) * GROUP - first_extra):
+                    by_value = totals[lane, VALUES + column + first_extra - group * GROUP]
+                    if column < extras:
+                        traces.by_extra[index, column] = by_value
+                    elif column == extras and channels.depth:
+                        given[_DEPTH, lane] = by_value
+            store_some(totals, lane * LANES, whole, WEIGHT)
             for k in range(COVARIANCE + 3):
-                given[k, lane] = totals[row, k]
-            given[LANES - 1, lane] = by_values[row, depth_column] if channels.depth else 0
+                given[k, lane] = totals[lane, k]
         e = ellipse(staged, camera)
         by_position, by_scale, by_quaternion, by_opacity = ellipse_gradient(
             e,
@@ -208,26 +216,37 @@ def project_backward(
                 load(given, (COVARIANCE + 1) * LANES),
                 load(given, (COVARIANCE + 2) * LANES),
             ),
-            load(given, (LANES - 1) * LANES),
+            load(given, _DEPTH * LANES),
         )
         if channels.harmonics:
             _put(basis, harmonics(*e.direction))
             for lane in range(count):
                 row, higher = first + lane, channels.harmonics - 1
-                _color_backward(
-                    gaussians, ids[row], higher, tiles.values, by_values, basis[:, lane], by_basis[:, lane], out, row
-                )
+                terms = basis[:, lane], by_basis[:, lane]
+                _color_backward(gaussians, ids[row], higher, tiles.values, totals[lane], *terms, out, row)
             turn = harmonics_gradient(*e.direction, by_basis)
             across = mix(1, turn, -dot(turn, e.direction), e.direction)
             by_position = mix(1, by_position, 1 / e.distance, across)
-        _put(staged, (*by_position, *by_scale, *by_quaternion, by_opacity))
+        _put(given, (*by_position, *by_scale, *by_quaternion, by_opacity, _radius(e)))
         for lane in range(count):
+            row, index = first + lane, ids[first + lane]
             for k in range(3):
-                out.means[first + lane, k] = staged[k, lane]
-                out.scales[first + lane, k] = staged[3 + k, lane]
+                out.means[row, k], out.scales[row, k] = given[k, lane], given[3 + k, lane]
             for k in range(4):
-                out.quats[first + lane, k] = staged[6 + k, lane]
-            out.opacities[first + lane, 0] = staged[10, lane]
+                out.quats[row, k] = given[6 + k, lane]
+            out.opacities[row, 0] = given[10, lane]
+            for k in range(2):
+                traces.footprints[k, index] = totals[lane, MEAN + k]
+                traces.footprints[2 + k, index] = totals[lane, ABSOLUTE + k]
+            traces.footprints[4, index], traces.footprints[5, index] = totals[lane, WEIGHT], given[11, lane]
+
+
+@inline
+def _ask_for(index: int, gaussians: Parameters, channels: Channels, tiles: Tiles) -> None:
+    """The Gaussians in view lie in runs too short for the processor to foresee."""
+    prefetch(tiles.splats, index)
+    for start in range(0, 3 * (channels.harmonics - 1), LANES):
+        prefetch(gaussians.features_rest, index * gaussians.features_rest.shape[1] * 3 + start)
 
 
 @inline
@@ -236,16 +255,16 @@ def _color_backward(
     index: int,
     higher: int,
     values: Floats,
-    by_values: Floats,
+    totals: Floats,
     basis: Floats,
     by_basis: Floats,
     out: Parameters,
     row: int,
 ) -> None:
     zero, rest = np.float32(0), gaussians.features_rest
-    r = by_values[row, 0] if values[index, 0] > 0 else zero
-    g = by_values[row, 1] if values[index, 1] > 0 else zero
-    b = by_values[row, 2] if values[index, 2] > 0 else zero
+    r = totals[VALUES] if values[index, 0] > 0 else zero
+    g = totals[VALUES + 1] if values[index, 1] > 0 else zero
+    b = totals[VALUES + 2] if values[index, 2] > 0 else zero
     constant = np.float32(SH_C0)
     out.features_dc[row, 0], out.features_dc[row, 1], out.features_dc[row, 2] = constant * r, constant * g, constant * b
     for k in range(higher):

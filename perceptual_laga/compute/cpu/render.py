@@ -10,7 +10,7 @@ from perceptual_laga.compute.cpu.binning import bin_gaussians
 from perceptual_laga.compute.cpu.blend import blend, blend_backward, keep_heaviest
 from perceptual_laga.compute.cpu.jit import array, empty
 from perceptual_laga.compute.cpu.lanes import LANES
-from perceptual_laga.compute.cpu.layout import ABSOLUTE, GROUP, MEAN, WEIGHT, Channels, Parameters, Pinhole
+from perceptual_laga.compute.cpu.layout import FOOTPRINT, GROUP, Channels, Parameters, Pinhole, Traces
 from perceptual_laga.compute.cpu.project import BATCH, project_backward
 from perceptual_laga.compute.types import Footprints, Heaviest, Rendering
 from perceptual_laga.splat.camera import Camera
@@ -62,20 +62,15 @@ class _Render(torch.autograd.Function):
 
         ids = np.flatnonzero(reached)
         # The colour's parameters get no gradient at all from a pass that did not use them.
-        used = [True] * 4 + [channels.harmonics > 0, channels.harmonics > 1]
+        used = [True] * 4 + [channels.harmonics > 0, channels.harmonics > 1 and ctx.needs_input_grad[-1]]
         rows = Parameters(
             *(empty((len(ids), p.shape[1] * use, *p.shape[2:])) for p, use in zip(parameters, used, strict=True))
         )
-        totals, by_values = empty((len(ids), LANES)), empty((len(ids), groups * GROUP))
+        planes, by_extra = torch.zeros(FOOTPRINT, count), torch.zeros(channels.extra.shape)
         inputs = Parameters(*parameters), camera, channels, tiles, by_pair, written
-        project_backward(-(-len(ids) // BATCH), ids, *inputs, totals, by_values, rows)
+        project_backward(-(-len(ids) // BATCH), ids, *inputs, Traces(array(planes), array(by_extra)), rows)
 
-        seen, summed = torch.from_numpy(ids), torch.from_numpy(totals)
-        footprints[:] = [
-            Footprints(seen, summed[:, MEAN : MEAN + 2], summed[:, ABSOLUTE : ABSOLUTE + 2], summed[:, WEIGHT])
-        ]
-        by_extra, first = np.zeros_like(channels.extra), 3 if channels.harmonics else 0
-        by_extra[ids] = by_values[:, first : first + by_extra.shape[1]]
+        footprints[:], seen = [Footprints(planes[:2].T, planes[2:4].T, planes[4], planes[5])], torch.from_numpy(ids)
         by_parameters = [
             torch.sparse_coo_tensor(
                 seen[None], torch.from_numpy(row), p.shape, is_coalesced=True, check_invariants=False
@@ -84,7 +79,7 @@ class _Render(torch.autograd.Function):
             else None
             for row, p, use in zip(rows, parameters, used, strict=True)
         ]
-        return *[None] * 5, torch.from_numpy(by_extra), *by_parameters
+        return *[None] * 5, by_extra, *by_parameters
 
 
 def render(
