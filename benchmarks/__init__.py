@@ -1,0 +1,1 @@
+"""Commands that measure the project. Run them from the root of the repository."""
