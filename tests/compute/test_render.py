@@ -137,3 +137,10 @@ def test_a_second_process_finds_the_kernels_compiled():
     )
     assert "data loaded" in log
     assert "data saved" not in log
+
+
+def test_rendering_keeps_to_the_threads_that_were_asked_for():
+    script = "from perceptual_laga import compute; from tests.compute.reference import random_scene as scene, torch;"
+    script += "compute.render(*scene(0)); print(torch.get_num_threads())"
+    asked = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=os.environ | asked, text=True) == "1\n"

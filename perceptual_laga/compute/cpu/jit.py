@@ -23,6 +23,11 @@ _STAMP = hashlib.blake2b(_SOURCES + repr(numba.config.BOUNDSCHECK).encode(), dig
 # With OpenMP, Numba runs on the threads that torch already has. Two pools would spin against each other.
 numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 
+# Starting that layer sets OpenMP, and so torch, to every core: too many where the user or torchrun asked for fewer.
+_asked = torch.get_num_threads()
+numba.get_num_threads()
+torch.set_num_threads(_asked)
+
 # The viewer renders on its own thread, and the last of those layers aborts if two launches overlap.
 _LAUNCH = threading.Lock()
 
