@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -11,11 +12,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from PIL import Image
 
-from perceptual_laga.errors import InputError
-from perceptual_laga.splat.images import fits
+from perceptual_laga.errors import InputError, reading
+from perceptual_laga.splat.images import fits, opened
+from perceptual_laga.splat.limits import MOST_PIXELS
 from perceptual_laga.splat.view import View
+from perceptual_laga.storage import open_text
 
 Mask = Bool[np.ndarray, "height width"]
 
@@ -24,8 +26,6 @@ _ABSENT_FILE = "absent.txt"
 _SCANNET_FILES = "[!.]*.labels.ply"
 _LERF_FILES = "[!.]*.json"
 _PICTURE_SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|webp|bmp)$", re.IGNORECASE)
-_LARGEST_LABEL = 200_000_000
-"""In pixels. A label file states its own size, and nothing else bounds that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +86,8 @@ class PhotoLabels:
 
 def _photos_named(name: str, photos: Iterable[str]) -> list[str]:
     """The photos that fit a name that may lack folders, or have no suffix or another one."""
-    wanted = _PICTURE_SUFFIX.sub("", name)
-    similar = [photo for photo in photos if f"/{Path(photo).with_suffix('').as_posix()}".endswith(f"/{wanted}")]
+    wanted = _tidy(_PICTURE_SUFFIX.sub("", name)).replace("\\", "/")
+    similar = [photo for photo in photos if _tidy(f"/{Path(photo).with_suffix('').as_posix()}").endswith(f"/{wanted}")]
     return [name] if name in similar else similar
 
 
@@ -133,21 +133,20 @@ def read_absent(labels: PhotoLabels | PointLabels) -> tuple[str, ...]:
 
 
 def _read_names(path: Path) -> tuple[str, ...]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path} cannot be read. Save it as UTF-8, one name a line.") from error
-    return tuple(dict.fromkeys(line.strip() for line in lines if line.strip()))
+    with reading(path, "Save it as UTF-8, one name a line."), open_text(path) as file:
+        return tuple(dict.fromkeys(filter(None, map(_tidy, file))))
+
+
+def _tidy(name: str) -> str:
+    """macOS spells the accents of file names otherwise than keyboards do."""
+    return unicodedata.normalize("NFC", name.strip())
 
 
 def _read_lerf_ovs(folder: Path) -> PhotoLabels:
     photos: dict[str, list[Label]] = {}
     for path in sorted(folder.glob(_LERF_FILES)):
-        try:
+        with reading(path, "Mend it as a LERF-OVS label file, or move it away."):
             name, labels = _parse_lerf_ovs(path.read_bytes())
-        except (OSError, ValueError, OverflowError, LookupError, TypeError, AttributeError) as error:
-            fault = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"{path} is not a LERF-OVS label file: {fault}. Mend it or move it away.") from error
         if name in photos:
             raise InputError(f"{path} is a second label file for the photo {name}. Keep one of them.")
         photos[name] = labels
@@ -158,17 +157,17 @@ def _parse_lerf_ovs(content: bytes) -> tuple[str, list[Label]]:
     """Polygons of one name are merged. OpenCV fills them, as in LangSplat's scoring: edges count as inside."""
     stored = json.loads(content)
     width, height = int(stored["info"]["width"]), int(stored["info"]["height"])
-    if min(width, height) < 1 or width * height > _LARGEST_LABEL:
+    if min(width, height) < 1 or width * height > MOST_PIXELS:
         raise ValueError(f"{width}x{height} is not the size of a photo")
     masks: dict[str, np.ndarray] = defaultdict(lambda: np.zeros((height, width), np.uint8))
     boxes = defaultdict(list)
     for thing in stored["objects"]:
-        query, polygon = thing["category"].strip(), np.array(thing["segmentation"], float).reshape(-1, 2)
+        query, polygon = _tidy(thing["category"]), np.array(thing["segmentation"], float).reshape(-1, 2)
         if not query or not len(polygon) or not (np.abs(polygon) < 4 * (width + height)).all():
             raise ValueError(f"the object {query!r} needs a name and a polygon that lies on the photo")
         cv2.fillPoly(masks[query], [polygon.astype(np.int32)], (1,))
         boxes[query].append(np.sort(np.array(thing["bbox"], float).reshape(2, 2), axis=0).ravel())
-    labels = [Label(query, mask > 0, np.array(boxes[query])) for query, mask in masks.items()]
+    labels = [Label(query, mask.view(bool), np.array(boxes[query])) for query, mask in masks.items()]
     return stored["info"]["name"].strip(), labels
 
 
@@ -176,7 +175,7 @@ def _read_3d_ovs(folder: Path) -> PhotoLabels:
     classes = _read_names(folder / _CLASSES_FILE)
     photos = {}
     for photo in sorted(path for path in folder.glob("[!.]*") if path.is_dir()):
-        files = {path.stem: path for path in photo.glob("[!.]*.png")}
+        files = {_tidy(path.stem): path for path in photo.glob("[!.]*.[pP][nN][gG]")}
         if unpaired := sorted(files.keys() ^ set(classes)):
             raise InputError(
                 f"{photo} should hold one PNG for each line of {_CLASSES_FILE}, but they differ in {unpaired}. "
@@ -190,10 +189,10 @@ def _read_3d_ovs(folder: Path) -> PhotoLabels:
 def _read_mask(path: Path) -> Mask:
     """True where the picture is brighter than half its brightest, so that 0 and 1 serve as well as 0 and 255."""
     try:
-        with Image.open(path) as image:
+        with opened(path) as image:
             grey = np.asarray(image.convert("L"))
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"{path} is empty, cut short or not an image. Replace it.") from error
+    except InputError as fault:
+        raise InputError(f"{fault}. Replace it.") from fault
     return grey > grey.max() // 2
 
 
@@ -205,15 +204,10 @@ def _box(mask: Mask) -> Float[np.ndarray, "1 4"]:
 def _read_scannet(path: Path) -> PointLabels:
     from trimesh.exchange.ply import load_ply  # Slow to load, and only this format needs it.
 
-    try:
-        with path.open("rb") as file:
-            vertices = load_ply(file, skip_materials=True)["metadata"]["_ply_raw"]["vertex"]
+    with reading(path, "Give ScanNet's _vh_clean_2.labels.ply: points with a `label` each."), path.open("rb") as file:
+        vertices = load_ply(file, skip_materials=True)["metadata"]["_ply_raw"]["vertex"]
         x, y, z, label = (np.ravel(vertices["data"][name]) for name in ("x", "y", "z", "label"))
         points = np.stack([x, y, z], axis=1).astype(float)
         if len(points) != vertices["length"] or not np.isfinite(points).all():
             raise ValueError("points are missing")
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise InputError(
-            f"{path} is not a whole PLY file of points with a `label` each. Give ScanNet's _vh_clean_2.labels.ply."
-        ) from error
-    return PointLabels(path, points, label.astype(int))
+        return PointLabels(path, points, label.astype(int))

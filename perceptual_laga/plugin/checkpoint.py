@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from perceptual_laga.errors import InputError
+from perceptual_laga.errors import InputError, reading
 from perceptual_laga.storage import Format, Payload
 
 FORMAT = Format("checkpoint", 1)
@@ -29,24 +29,14 @@ class Checkpoint:
 
     def save(self, folder: Path, only_latest: bool) -> None:
         # Stock commands read every name in the folder as a step, so not even a draft may appear there.
-        path, staged = folder / _name(self.step), folder.parent / ".staged.ckpt"
-        for abandoned in folder.parent.glob(".*.ckpt"):
-            abandoned.unlink()
-        try:
-            FORMAT.save(staged, vars(self))
-            folder.mkdir(exist_ok=True)
-            staged.replace(path)
-        except (InputError, OSError) as error:  # The staged file's name would mean nothing to the user.
-            raise InputError(f"{path} cannot be written. Check that its disk has room.") from error
+        FORMAT.save(path := folder / _name(self.step), vars(self), drafts=folder.parent)
         for older in set(_saved(folder)) - {path} if only_latest else ():
             older.unlink()
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":
-        try:
+        with reading(path, "Give a checkpoint that ns-train wrote."):
             return cls(**FORMAT.load(path))
-        except TypeError as error:
-            raise InputError(f"{path} is damaged: it does not hold what a checkpoint should.") from error
 
 
 def find_checkpoint(folder: Path, step: int | None = None) -> Path:

@@ -1,5 +1,6 @@
 """The datamanager: a `Capture`, seen through the interface that nerfstudio's commands and viewer expect."""
 
+import math
 import sys
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -53,6 +54,8 @@ class CaptureDatamanagerConfig(FullImageDatamanagerConfig):
     def read(self) -> Capture:
         if self.longest_side is not None and self.longest_side < 16:
             raise InputError("--pipeline.datamanager.longest-side must be 16 or more.")
+        if not 0 <= self.cache_gigabytes < math.inf:
+            raise InputError("--pipeline.datamanager.cache-gigabytes must be a number from 0 up.")
         parser = replace(self.dataparser, data=self.data or self.dataparser.data)
         limits = self.longest_side or sys.maxsize, int(self.cache_gigabytes * 1e9)
         return auto.read(parser, *limits) if isinstance(parser, AutoDataParserConfig) else stock.read(parser, *limits)

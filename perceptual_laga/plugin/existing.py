@@ -1,7 +1,6 @@
 """Splats that people already have, for `--pipeline.splat`."""
 
 import json
-import pickle
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +10,8 @@ import numpy as np
 import torch
 
 from perceptual_laga import compute
-from perceptual_laga.errors import InputError
+from perceptual_laga.errors import InputError, reading
 from perceptual_laga.plugin.captures import transforms
-from perceptual_laga.plugin.captures.listing import reading
 from perceptual_laga.plugin.checkpoint import find_checkpoint
 from perceptual_laga.scene.run import SPLAT_FILE, folder_of, load_splat
 from perceptual_laga.splat import transform
@@ -78,17 +76,16 @@ def _splatfacto_gaussians(folder: Path) -> Gaussians:
     try:
         with torch.serialization.safe_globals(_NUMPY_SCALARS):
             stored = torch.load(path, map_location="cpu", weights_only=True)
-        state = {name.rpartition("gauss_params.")[2]: tensor for name, tensor in stored["pipeline"].items()}
-        gaussians = Gaussians.of(state)
-    except (OSError, RuntimeError, EOFError, LookupError, ValueError, TypeError, pickle.UnpicklingError) as error:
+    except Exception as error:  # torch's own messages advise turning `weights_only` off.
         raise InputError(f"{path} is damaged, or is not a splatfacto checkpoint. Give a splat's run or PLY.") from error
+    with reading(path, "Give the run of a splat, with harmonics of degree 3 or less, or its PLY."):
+        state = {name.rpartition("gauss_params.")[2]: tensor for name, tensor in stored["pipeline"].items()}
+        gaussians = Gaussians.from_payload(state)
     if "format" in stored:
         raise InputError(f"{folder} has not finished its reconstruction. Resume it first, with --load-config.")
-    if gaussians.sh_degree > 3:
-        raise InputError(f"{path} has spherical harmonics above degree 3. Train it with --pipeline.model.sh-degree 3.")
     if gaussians.sh_degree == 0:  # Splatfacto then stores a logit of the colour.
         gaussians = replace(gaussians, features_dc=(gaussians.features_dc.sigmoid() - 0.5) / SH_C0)
-    return gaussians[torch.cat([tensor.flatten(1) for tensor in gaussians.tensors().values()], 1).isfinite().all(1)]
+    return gaussians.finite()
 
 
 def _splatfacto_frame(folder: Path, data: Path) -> Frame:

@@ -53,9 +53,9 @@ class PerceptualPipeline(VanillaPipeline):
     model: PerceptualModel
 
     def __init__(self, config: PerceptualPipelineConfig, device: torch.device | str, **kwargs: Any) -> None:
+        if kwargs.get("test_mode") != "inference":  # ns-export renders nothing.
+            compute.require(torch.device(device))
         super().__init__(config, str(device), **kwargs)
-        if self.test_mode != "inference":  # ns-export renders nothing.
-            compute.require(self.device)
         self.model.queries.attach(config.run, self.device)
 
     @reported()

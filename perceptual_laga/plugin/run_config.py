@@ -130,11 +130,14 @@ class RunConfig(TrainerConfig):
             raise InputError(f"The run is no longer in {self.pipeline.run}. Move it back, or give it to --load-dir.")
         self.pipeline.run = self.get_base_dir()
         self._check_options()
-        if self.file.exists() and not self.resumes_in_place:
-            raise InputError(
-                f"{self.get_base_dir()} already holds a run. Choose another --timestamp or --experiment-name, "
-                f"or carry it on:\n  {self.resume_command}"
-            )
+        self.check_folder()
+
+    def check_folder(self) -> None:
+        """Refuses to write over another run, even one that was shared as its .pt files alone."""
+        folder = self.get_base_dir()
+        if not self.resumes_in_place and (self.file.exists() or any(folder.glob("*.pt"))):
+            carry_on = f", or carry it on:\n  {self.resume_command}" if self.file.exists() else "."
+            raise InputError(f"{folder} already holds a run. Choose another --timestamp or --experiment-name{carry_on}")
 
     def _check_options(self) -> None:
         if changed := unsupported_changes(self):

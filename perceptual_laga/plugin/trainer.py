@@ -23,7 +23,7 @@ from perceptual_laga.plugin.model import SETTINGS
 from perceptual_laga.plugin.pipeline import LanguagePipelineConfig, PerceptualPipeline
 from perceptual_laga.plugin.refusals import reported
 from perceptual_laga.progress import Progress
-from perceptual_laga.storage import digest
+from perceptual_laga.storage import clear_drafts, digest
 
 if TYPE_CHECKING:
     from perceptual_laga.language.stage import LanguageStage
@@ -73,6 +73,8 @@ class PerceptualTrainer(Trainer):
             start = time.monotonic()
             self._print_plan()
             with self._interruption.defer():
+                self.config.check_folder()  # Another run may have taken it while this one read its capture.
+                clear_drafts(self.base_dir)
                 if not self.config.resumes_in_place:
                     self.save_checkpoint(self.step)
                     outputs = self.pipeline.datamanager.train_dataparser_outputs
@@ -220,7 +222,8 @@ class PerceptualTrainer(Trainer):
             try:
                 yield
             except KeyboardInterrupt:
-                print(f"Stopped at step {self.step}.{self._how_to_resume()}", file=sys.stderr)
+                where = f" at step {self.step}" if self.step else ""  # A resumed run may not know its step yet.
+                print(f"Stopped{where}.{self._how_to_resume()}", file=sys.stderr)
                 sys.exit(128 + (self._interruption.signal or signal.SIGINT))
             except (InputError, OSError) as error:
                 raise InputError(f"{error}{self._how_to_resume() if self.step else ''}") from error

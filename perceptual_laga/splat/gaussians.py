@@ -8,6 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from perceptual_laga.splat.limits import check_gaussian_count
+
 SH_C0 = 0.5 / math.sqrt(math.pi)
 """The constant spherical harmonic: a Gaussian's base colour is 0.5 + SH_C0 * features_dc."""
 
@@ -32,11 +34,28 @@ class Gaussians:
         """Picks the six tensors out of a mapping that may hold more."""
         return cls(**{field.name: tensors[field.name] for field in fields(cls)})
 
+    @classmethod
+    def from_payload(cls, payload: Mapping[str, Tensor]) -> "Gaussians":
+        """As `of`, for tensors from a file: raises `ValueError` unless they are what the renderers take on trust."""
+        gaussians = cls.of(payload)
+        check_gaussian_count(count := len(gaussians))
+        bands = (min(gaussians.sh_degree, 3) + 1) ** 2 - 1
+        for (name, tensor), row in zip(vars(gaussians).items(), [[3], [3], [4], [1], [3], [bands, 3]], strict=True):
+            if tensor.dtype != torch.float32 or list(tensor.shape) != [count, *row]:
+                raise ValueError(f"its {name} are not float32 of shape {[count, *row]}")
+            if tensor.nbytes > tensor.untyped_storage().nbytes():
+                raise ValueError(f"it claims more {name} than it holds")
+        return gaussians
+
     def tensors(self) -> dict[str, Tensor]:
         return dict(vars(self))
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Gaussians":
         return Gaussians(**{name: change(tensor) for name, tensor in vars(self).items()})
+
+    def finite(self) -> "Gaussians":
+        """Those that hold no NaN or infinity."""
+        return self[torch.stack([tensor.isfinite().flatten(1).all(1) for tensor in vars(self).values()]).all(0)]
 
     def __getitem__(self, rows: Tensor) -> "Gaussians":
         return self.map(lambda tensor: tensor[rows])

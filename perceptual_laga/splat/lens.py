@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from perceptual_laga.splat.camera import Camera
 
 WIDEST_ANGLE = math.radians(70)
 """A pinhole image stretches without bound towards 90 degrees from its axis, so wider rays are left out."""
+_STRIP = 64
 
 Points = Complex[np.ndarray, "*shape"]
 """x + iy on the plane z = 1."""
@@ -119,25 +121,28 @@ def _with_radius(points: Points, radius: Float[np.ndarray, "*shape"]) -> Points:
     return points * (radius / np.maximum(np.abs(points), 1e-12))
 
 
-def _pixel_centres(of: Lens) -> Points:
+def _pixel_centres(of: Lens) -> Iterator[Points]:
+    """In strips of rows: a whole large photo would take gigabytes for each step of the arithmetic."""
     x, y = (np.arange(of.width) + 0.5 - of.cx) / of.fx, (np.arange(of.height) + 0.5 - of.cy) / of.fy
-    return x + 1j * y[:, None]
+    return (x + 1j * y[top : top + _STRIP, None] for top in range(0, of.height, _STRIP))
 
 
 # A capture's photos mostly share one lens, and its grids cost far more than sampling them does.
 @functools.lru_cache(maxsize=4)
 def _undistorting_grid(lens: Lens, pinhole: Lens) -> Grid:
-    return _grid(lens._bend(_pixel_centres(pinhole)), lens)
+    return torch.cat([_grid(lens._bend(strip), lens) for strip in _pixel_centres(pinhole)])
 
 
 @functools.lru_cache(maxsize=1)
 def _distorting_grid(lens: Lens, pinhole: Lens) -> tuple[Grid, Bool[Tensor, "height width"]]:
     """Also gives the pixels of the file that some ray reaches."""
-    bent = _pixel_centres(lens)
-    if not lens.distorted:
-        return _grid(bent, pinhole), torch.ones(bent.shape, dtype=torch.bool)
-    straight = lens._unbend(bent)
-    return _grid(straight, pinhole), torch.from_numpy(np.abs(lens._bend(straight) - bent) * lens.fx < 1)
+    grid, reached = torch.empty(lens.height, lens.width, 2), torch.ones(lens.height, lens.width, dtype=torch.bool)
+    for bent, places, rays in zip(_pixel_centres(lens), grid.split(_STRIP), reached.split(_STRIP), strict=True):
+        straight = lens._unbend(bent) if lens.distorted else bent
+        places[:] = _grid(straight, pinhole)
+        if lens.distorted:
+            rays[:] = torch.from_numpy(np.abs(lens._bend(straight) - bent) * lens.fx < 1)
+    return grid, reached
 
 
 def _grid(at: Points, of: Lens) -> Grid:

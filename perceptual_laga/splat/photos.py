@@ -1,12 +1,14 @@
 """A capture's photos: checked once, then read on demand, undistorted and shrunk."""
 
+import contextlib
 import hashlib
+import math
 import os
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import cv2
@@ -24,7 +26,9 @@ from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.lens import Lens
 from perceptual_laga.splat.view import View
 
-CACHE_BYTES = 2 * 10**9
+CACHE_BYTES = 750 * 10**6
+_READERS = min(8, os.cpu_count() or 1)
+"""Threads that decode. Each holds a whole photo, so they do not follow the cores for ever."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,8 +84,8 @@ class Photos:
         paths = [Path(os.path.abspath(shot.path)) for shot in shots]  # noqa: PTH100 (a link keeps its own name)
         folder = os.path.commonpath([path.parent for path in paths])
         faults = [f"{path} is listed {count} times" for path, count in Counter(paths).items() if count > 1]
-        views = []
-        with ThreadPoolExecutor() as pool:
+        views, pool = [], ThreadPoolExecutor(_READERS)
+        try:
             checks = [(shot, path, pool.submit(_checked_lens, shot)) for shot, path in zip(shots, paths, strict=True)]
             for shot, path, check in Progress().track(checks, "Checking photos"):
                 try:
@@ -92,6 +96,8 @@ class Photos:
                 side = min(longest_side, round(max(lens.width, lens.height) / downscale))
                 camera = lens.pinhole(shot.world_to_camera).within(side)
                 views.append(View(path.relative_to(folder).as_posix(), camera, lens, shot.held_out))
+        finally:
+            pool.shutdown(cancel_futures=True)  # Ctrl-C does not wait for the photos that are left.
         if faults:
             listed = "".join(f"\n  {fault}" for fault in faults)
             raise InputError(f"Some photos cannot be used. Repair them, or take them out of the capture:{listed}")
@@ -115,17 +121,16 @@ class Photos:
 
     def load(self, index: int, camera: Camera | None = None) -> Pixels:
         """The photo as the view's camera sees it, or as `camera` does, which is that one `resized`."""
-        view, shot = self.views[index], self._shots[index]
+        return self._cache.get(self._request(index, camera))
+
+    def prefetch(self, index: int, camera: Camera | None = None) -> None:
+        """Starts on another thread what `load` is soon to be asked for."""
+        self._cache.prefetch(self._request(index, camera))
+
+    def _request(self, index: int, camera: Camera | None) -> "_Request":
+        view = self.views[index]
         camera = camera or view.camera
-        key = (view.name, camera.width, camera.height)
-        with self._cache.lock:
-            pixels = self._cache.get(key)
-        if pixels is None:
-            pixels = _read(shot, view.lens, camera)
-            if pixels.nbytes <= self._cache.maxsize:
-                with self._cache.lock:
-                    self._cache[key] = pixels
-        return pixels
+        return _Request(self._shots[index], camera.width, camera.height, view.lens, camera)
 
     def digest(self, index: int) -> str:
         """A key for what `load(index)` gives: the files' bytes, the lens and the size, but not the name or pose."""
@@ -134,10 +139,42 @@ class Photos:
         return storage.digest(contents, view.lens, view.camera.width, view.camera.height)
 
 
-class _Cache(LRUCache):
+@dataclass(frozen=True)
+class _Request:
+    """A photo at one size."""
+
+    shot: Shot
+    width: int
+    height: int
+    lens: Lens = field(compare=False)
+    camera: Camera = field(compare=False)
+
+
+class _Cache:
     def __init__(self, nbytes: int) -> None:
-        super().__init__(nbytes, getsizeof=lambda pixels: pixels.nbytes)
-        self.lock = threading.Lock()
+        self._held: LRUCache[_Request, Pixels] = LRUCache(nbytes, getsizeof=lambda pixels: pixels.nbytes)
+        self._coming: dict[_Request, Future[Pixels]] = {}
+        self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(_READERS)
+
+    def get(self, request: _Request) -> Pixels:
+        with self._lock:
+            pixels, coming = self._held.get(request), self._coming.get(request)
+        return pixels or (coming.result() if coming else self._fetch(request))
+
+    def prefetch(self, request: _Request) -> None:
+        with self._lock:
+            if self._held.get(request) is None and request not in self._coming:
+                self._coming[request] = self._pool.submit(self._fetch, request)
+
+    def _fetch(self, request: _Request) -> Pixels:
+        try:
+            pixels = _read(request.shot, request.lens, request.camera)
+            with self._lock, contextlib.suppress(ValueError):  # It is larger than the whole cache.
+                self._held[request] = pixels
+            return pixels
+        finally:
+            with self._lock:
+                self._coming.pop(request, None)
 
 
 def _checked_lens(shot: Shot) -> Lens:
@@ -153,27 +190,39 @@ def _checked_lens(shot: Shot) -> Lens:
         raise InputError(f"{shot.path} is {width}x{height}, but its camera is {lens.width}x{lens.height}")
     if shot.mask and (found := images.size_of(shot.mask, lens)) != size:
         raise InputError(f"{shot.mask} is {found[0]}x{found[1]}, but the photo that it masks is {width}x{height}")
-    return lens.resized(width, height)
+    lens = lens.resized(width, height)
+    with np.errstate(all="ignore"):
+        camera = lens.pinhole(shot.world_to_camera)
+    if not camera.intrinsics.isfinite().all() or min(camera.fx, camera.fy) <= 0:
+        raise InputError(f"{shot.path} has intrinsics or a distortion that no lens has")
+    return lens
 
 
 def _read(shot: Shot, lens: Lens, camera: Camera) -> Pixels:
-    photo = images.read_photo(shot.path, lens)
+    photo = images.read_photo(shot.path, lens, 1 if shot.mask else _spare_factor(lens, camera))
     transparent = photo.shape[2] == 4
     if not transparent and shot.mask is None:
         return Pixels(_bytes(_warp(photo, lens, camera)), None, None)
     # Colour is averaged with the weight that each pixel has, so that hidden pixels bleed into no others.
-    kept = images.read_mask(shot.mask, lens) if shot.mask else np.ones(photo.shape[:2])
-    kept = kept.astype(np.float32)[..., None]
-    weight = kept * photo[..., 3:] / 255 if transparent else kept
-    sums = _warp(np.concatenate([photo[..., :3] * weight, weight], axis=2), lens, camera)
-    share = _warp(kept, lens, camera)[0]
+    kept = images.read_mask(shot.mask, lens).astype(np.float32) if shot.mask else np.ones(photo.shape[:2], np.float32)
+    weight = kept * photo[..., 3] / 255 if transparent else kept
+    sums = torch.cat([_warp(photo[..., channel] * weight, lens, camera) for channel in range(3)])
+    (share,), (total,) = _warp(kept, lens, camera), _warp(weight, lens, camera)
     keep = share > 0.5
-    alpha = _bytes(255 * sums[3] / share.clamp_min(0.5) * keep)
-    rgb = _bytes(sums[:3] / sums[3].clamp_min(1e-6) * (alpha > 0))
+    alpha = _bytes(255 * total / share.clamp_min(0.5) * keep)
+    rgb = _bytes(sums / total.clamp_min(1e-6) * (alpha > 0))
     return Pixels(rgb, alpha if transparent else None, keep if shot.mask else None)
 
 
-def _warp(photo: Shaped[np.ndarray, "h w channels"], lens: Lens, camera: Camera) -> Float[Tensor, "channels y x"]:
+def _spare_factor(lens: Lens, camera: Camera) -> int:
+    """How much a JPEG may shrink as it is decoded: by whole blocks, and to no less than twice the final size."""
+    spare = min(lens.width / camera.width, lens.height / camera.height) / 2
+    return next(
+        (factor for factor in (8, 4, 2) if factor <= spare and math.gcd(lens.width, lens.height) % factor == 0), 1
+    )
+
+
+def _warp(photo: Shaped[np.ndarray, "h w *channels"], lens: Lens, camera: Camera) -> Float[Tensor, "channels y x"]:
     if lens.distorted:
         # Bilinear sampling blurs by about a pixel, so it is done at up to twice the final size.
         fine = camera.resized(lens.width, lens.height).within(2 * max(camera.width, camera.height))
@@ -181,7 +230,7 @@ def _warp(photo: Shaped[np.ndarray, "h w channels"], lens: Lens, camera: Camera)
     return _resize(photo, camera)
 
 
-def _resize(photo: Shaped[np.ndarray, "h w channels"], to: Camera) -> Float[Tensor, "channels height width"]:
+def _resize(photo: Shaped[np.ndarray, "h w *channels"], to: Camera) -> Float[Tensor, "channels height width"]:
     resized = cv2.resize(photo, (to.width, to.height), interpolation=cv2.INTER_AREA)
     return torch.from_numpy(np.atleast_3d(resized)).permute(2, 0, 1).float()
 

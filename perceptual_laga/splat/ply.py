@@ -1,7 +1,8 @@
 """The PLY layout of the original 3DGS program, which nearly every splat tool reads and writes."""
 
-import io
+import itertools
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -11,6 +12,7 @@ import torch
 
 from perceptual_laga.errors import InputError
 from perceptual_laga.splat.gaussians import Gaussians
+from perceptual_laga.splat.limits import check_gaussian_count
 from perceptual_laga.splat.transform import ZERO, Point
 from perceptual_laga.storage import atomic
 
@@ -77,7 +79,10 @@ def read_ply(path: Path) -> Ply:
     try:
         with path.open("rb") as file:
             header = _read_header(file)
-            gaussians = _gaussians(_read_rows(file, header))
+            parts = [_gaussians(rows).finite().tensors() for rows in _read_rows(file, header)]
+        gaussians = Gaussians(**{name: torch.cat([part.pop(name) for part in parts]) for name in list(parts[0])})
+        if not len(gaussians):
+            raise ValueError("every Gaussian holds NaN or infinite values")
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     except ValueError as error:
@@ -117,20 +122,24 @@ def _read_header(file: BinaryIO) -> _Header:
         raise ValueError("its header is damaged")
     if not columns or counts["vertex"] < 1:
         raise ValueError("it does not begin with Gaussians")
+    check_gaussian_count(counts["vertex"])
     row = np.dtype(columns).newbyteorder(_BYTE_ORDERS[encoding])  # type: ignore[arg-type]
     return _Header(encoding == "ascii", counts["vertex"], row, origin)
 
 
-def _read_rows(file: BinaryIO, header: _Header) -> np.ndarray:
-    # Nothing is allocated on the header's word alone.
-    body = file.read()
-    if header.is_text and len(body) >= header.count and not body.isspace():
-        rows = np.loadtxt(io.BytesIO(body), header.row, max_rows=header.count, ndmin=1)
-    else:
-        rows = np.frombuffer(body, header.row, min(header.count, len(body) // header.row.itemsize))
-    if len(rows) < header.count:
-        raise ValueError(f"its header claims {header.count} Gaussians, more than it holds")
-    return rows
+def _read_rows(file: BinaryIO, header: _Header) -> Iterator[np.ndarray]:
+    """A few at a time, so that nothing is allocated on the header's word alone."""
+    lines = filter(bytes.strip, file)
+    for start in range(0, header.count, _ROWS_AT_ONCE):
+        count = min(_ROWS_AT_ONCE, header.count - start)
+        if header.is_text and (some := list(itertools.islice(lines, count))):
+            rows = np.loadtxt(some, header.row, comments=None, ndmin=1)
+        else:
+            content = file.read(count * header.row.itemsize)
+            rows = np.frombuffer(content, header.row, len(content) // header.row.itemsize)
+        if len(rows) < count:
+            raise ValueError(f"its header claims {header.count} Gaussians, more than it holds")
+        yield rows
 
 
 def _gaussians(rows: np.ndarray) -> Gaussians:
@@ -149,8 +158,5 @@ def _gaussians(rows: np.ndarray) -> Gaussians:
         tensors[tensor] = torch.from_numpy(columns).T
     # Converters from 8-bit formats write an infinite logit for a solid Gaussian.
     tensors["opacities"] = tensors["opacities"].clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
-    finite = torch.stack([tensor.isfinite().all(1) for tensor in tensors.values()]).all(0)
-    if not finite.any():
-        raise ValueError("every Gaussian holds NaN or infinite values")
     tensors["features_rest"] = tensors["features_rest"].reshape(len(rows), 3, coefficients // 3).mT
-    return Gaussians(**tensors)[finite].map(torch.Tensor.contiguous)
+    return Gaussians(**tensors).map(torch.Tensor.contiguous)

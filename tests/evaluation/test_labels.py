@@ -41,10 +41,23 @@ def test_a_json_label_file_reads_alike_in_the_encodings_of_windows(tmp_path, enc
     assert read_labels(tmp_path).queries == ["café"]
 
 
-def test_a_bom_crlf_and_blank_lines_leave_the_classes_as_they_are(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_bom_crlf_and_blank_lines_leave_the_classes_as_they_are(tmp_path, encoding):
     write_3d_ovs(tmp_path, {"café": mask_of(CHAIR), "no. 2": mask_of(TABLE)})
-    (tmp_path / "classes.txt").write_bytes("\ufeffcafé \r\n\r\nno. 2\r\n".encode())
+    (tmp_path / "classes.txt").write_bytes("\ufeffcafé \r\n\r\nno. 2\r\n".encode(encoding))
     assert read_labels(tmp_path).classes == ("café", "no. 2")
+
+
+def test_a_class_finds_its_mask_however_the_file_system_spells_it(tmp_path):
+    write_3d_ovs(tmp_path, {"café": mask_of(CHAIR)})
+    (tmp_path / "a/café.png").rename(tmp_path / "a/cafe\u0301.PNG")
+    assert read_labels(tmp_path).queries == ["café"]
+
+
+def test_classes_in_a_code_page_are_refused_and_not_guessed(tmp_path):
+    (write_3d_ovs(tmp_path, {"café": mask_of(CHAIR)}) / "classes.txt").write_text("café\n", "cp1252")
+    with pytest.raises(InputError, match=r"classes\.txt.*Save it as UTF-8"):
+        read_labels(tmp_path)
 
 
 def test_masks_of_zeros_and_ones_count_and_an_empty_mask_is_no_pair(tmp_path):
@@ -61,6 +74,8 @@ def test_masks_of_zeros_and_ones_count_and_an_empty_mask_is_no_pair(tmp_path):
         ("a.jpg", ["a.png", "a.jpg", "cam/a.jpg"], "a.jpg"),
         ("a.1", ["a.jpg", "a.1.jpg", "a.2.jpg"], "a.1.jpg"),
         ("1.JPG", ["cam0/1.png", "cam0/11.png"], "cam0/1.png"),
+        ("cam1\\1.png", ["cam0/1.png", "cam1/1.png"], "cam1/1.png"),
+        ("café.jpg", ["cafe\u0301.jpg"], "cafe\u0301.jpg"),
         ("cam1/1.png", ["cam0/1.png", "cam1/1.png"], "cam1/1.png"),
     ],
 )

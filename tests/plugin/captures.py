@@ -1,6 +1,7 @@
 """The tiny capture, written again in other formats and with faults."""
 
 import contextlib
+import itertools
 import json
 import shutil
 
@@ -46,19 +47,30 @@ def moved(source, folder, scale, offset):
     return folder
 
 
+def repeated(source, folder, count):
+    """A capture of `count` photos, which are links to the same few."""
+    with edited(source, folder) as meta:
+        without_split(meta)
+        frames, meta["frames"] = meta["frames"], []
+        for number, frame in zip(range(count), itertools.cycle(frames)):
+            meta["frames"].append(frame | {"file_path": f"images/{number}.jpg"})
+            (folder / f"images/{number}.jpg").hardlink_to(folder / frame["file_path"])
+    return folder
+
+
 def as_colmap(source, folder, model="sparse/0", suffix=".bin", rename=str):
     meta = json.loads((source / "transforms.json").read_text())
     (folder / "images").mkdir(parents=True)
     (folder / model).mkdir(parents=True)
     parameters = np.array([meta[key] for key in ("fl_x", "fl_y", "cx", "cy")])
-    cameras, images, none = {1: colmap.Camera(1, "PINHOLE", meta["w"], meta["h"], parameters)}, {}, np.zeros(0, int)
+    cameras, images, ids = {1: colmap.Camera(1, "PINHOLE", meta["w"], meta["h"], parameters)}, {}, np.array([1, 2])
     for number, frame in enumerate(reversed(meta["frames"]), start=1):
         name = rename(frame["file_path"].removeprefix("images/"))
         shutil.copy(source / frame["file_path"], folder / "images" / name)
         pose = np.array(frame["transform_matrix"]) * [1, -1, -1, 1]
         turn = colmap.rotmat2qvec(pose[:3, :3].T)
-        images[number] = colmap.Image(number, turn, -colmap.qvec2rotmat(turn) @ pose[:3, 3], 1, name, none, none)
-    points = {i: colmap.Point3D(i, *point, 0.5, none, none) for i, point in enumerate(zip(*seeds(source), strict=True))}
+        images[number] = colmap.Image(number, turn, -colmap.qvec2rotmat(turn) @ pose[:3, 3], 1, name, np.eye(2), ids)
+    points = {i: colmap.Point3D(i, *point, 0.5, ids, ids) for i, point in enumerate(zip(*seeds(source), strict=True))}
     colmap.write_model(cameras, images, points, folder / model, suffix)
     return folder
 

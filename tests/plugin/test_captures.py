@@ -80,9 +80,10 @@ def test_a_transforms_file_saved_on_windows_reads_the_same(tiny, tiny_capture, f
     assert_same_scene(read(path), tiny)
 
 
-def test_colmap_text_saved_on_windows_reads_the_same(tiny, tiny_capture, folder):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_colmap_text_saved_on_windows_reads_the_same(tiny, tiny_capture, folder, encoding):
     for path in as_colmap(tiny_capture, folder, suffix=".txt").rglob("*.txt"):
-        path.write_text(path.read_text() + "\n", "utf-8-sig", newline="\r\n")
+        path.write_text(path.read_text() + "\n", encoding, newline="\r\n")
     assert_same_scene(read(folder), tiny)
 
 
@@ -219,6 +220,7 @@ def test_every_bad_pose_and_photo_is_named_at_once(tiny_capture, folder):
         ({"camera_model": "EQUIRECTANGULAR"}, "EQUIRECTANGULAR.*--camera-type equirectangular"),
         ({"frames": [{"file_path": "a.jpg"}]}, "transforms.json lacks 'transform_matrix'"),
         ({"frames": [], "train_filenames": [], "val_filenames": [], "test_filenames": []}, "no posed photo"),
+        ({"fl_x": 1e300}, "that no lens has"),
         ({"fl_x": "wide"}, "transforms.json is damaged"),
         ({"ply_file_path": "gone.ply"}, "gone.ply cannot be read"),
         ({"ply_file_path": "transforms.json"}, "transforms.json is damaged"),

@@ -1,30 +1,51 @@
+import contextlib
+import os
 import re
-import resource
 import shutil
 import signal
 import subprocess
+import sys
 import time
 import urllib.request
 from dataclasses import fields
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import torch
 from nerfstudio.models.splatfacto import SplatfactoModelConfig
 from nerfstudio.utils import writer
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.utils._pytree import tree_leaves
 
-from perceptual_laga import perceptual
+from perceptual_laga import Scene, compute, perceptual
 from perceptual_laga.perceptual.training import Reconstruction
 from perceptual_laga.plugin.model import PerceptualModelConfig
 from perceptual_laga.plugin.refusals import unsupported_changes
+from perceptual_laga.plugin.trainer import PerceptualTrainer
 from perceptual_laga.scene.run import has_language, load_splat
+from perceptual_laga.splat.ply import read_ply
+from tests.caps import full_disk
 from tests.commands import command_line
-from tests.plugin.captures import edited, moved, without_split
+from tests.plugin.captures import edited, moved, repeated, seeds, without_split
 from tests.plugin.in_process import checkpoint_of, ns, refusal, train
 
 STEPS = 24
+KILLED_IN_THE_SAVE_OF_STEP_15 = """
+import os, signal, torch
+from nerfstudio.scripts.train import entrypoint
+
+def save(payload, file, whole=torch.save):
+    whole(payload, file)
+    if payload["step"] == 15:
+        file.truncate(file.tell() // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+torch.save = save
+entrypoint()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -80,26 +101,50 @@ def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(
     torch.testing.assert_close(resumed.tensors(), expected.tensors())
 
 
+def test_a_kill_in_the_middle_of_a_save_loses_only_the_steps_since_the_last(short, unbroken, tmp_path):
+    options = ["--output-dir", tmp_path, "--vis", "none", "--steps-per-save", 5, *short]
+    command = [sys.executable, "-c", KILLED_IN_THE_SAVE_OF_STEP_15, "perceptual-splatfacto", *map(str, options)]
+    assert subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode == -signal.SIGKILL
+    (run,) = tmp_path.glob("*/*/*")
+    assert checkpoints(run) == ["step-000000010.ckpt"] and len(list(run.glob(".*"))) == 1
+    ns("train", "perceptual-splatfacto", "--load-config", run / "config.yml")
+    assert not list(run.glob(".*"))
+    torch.testing.assert_close(load_splat(run).gaussians.tensors(), load_splat(unbroken).gaussians.tensors())
+
+
+def test_no_nan_is_saved_after_a_nan_gradient_a_zero_quaternion_and_a_gaussian_on_a_camera(
+    short, tmp_path, monkeypatch
+):
+    step, image_loss = Reconstruction.step, compute.image_loss
+
+    def spoilt_loss(*arguments):
+        loss, gradient = image_loss(*arguments)
+        gradient[:, 20, 30] = torch.nan
+        return loss, gradient
+
+    def spoilt_step(self):
+        with monkeypatch.context() as patch:
+            if self.steps_done == 2:
+                patch.setattr(compute, "image_loss", spoilt_loss)
+                positions = torch.stack([view.camera.position for view in self.photos.views])
+                self.params["means"].data[: len(positions)] = positions
+                self.params["quats"].data[::50] = 0
+            return step(self)
+
+    monkeypatch.setattr(Reconstruction, "step", spoilt_step)
+    run = train(tmp_path, *short)
+    tensors = [leaf for leaf in tree_leaves(vars(checkpoint_of(run))) if torch.is_tensor(leaf)]
+    assert len(tensors) > 20 and all(tensor.isfinite().all() for tensor in tensors)
+    (scene := Scene.load(run)).all.export(tmp_path / "all.ply")
+    assert len(read_ply(tmp_path / "all.ply").gaussians) == len(scene.gaussians)
+
+
 def test_a_save_that_fails_halfway_leaves_the_checkpoint_before_it(short, tmp_path, monkeypatch):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    after_step(monkeypatch, 3, lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1])))
-    try:
-        with pytest.raises(SystemExit, match=r"(?s)step-000000004.ckpt cannot be written.*--load-config"):
-            train(tmp_path, *short, "--steps-per-save", 2)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    with contextlib.ExitStack() as stack, pytest.raises(SystemExit, match=r"(?s)04.ckpt cannot be .*--load-config"):
+        after_step(monkeypatch, 3, lambda: stack.enter_context(full_disk(500_000)))
+        train(tmp_path, *short, "--steps-per-save", 2)
     run = tmp_path / "scene/perceptual-splatfacto/run"
     assert checkpoint_of(run).step == 2 and list(run.rglob("*.ckpt")) == [run / "nerfstudio_models/step-000000002.ckpt"]
-
-
-def test_resuming_clears_the_draft_that_a_kill_during_a_save_leaves(short, tmp_path):
-    run = train(tmp_path, *short[:2], "--max-num-iterations", 2)
-    (run / ".0123abcd.ckpt").write_bytes(b"half a checkpoint")
-    (run / "splat.pt").unlink()
-    config = run / "config.yml"
-    config.write_text(config.read_text().replace("max_num_iterations: 2\n", "max_num_iterations: 4\n"))
-    ns("train", "perceptual-splatfacto", "--load-config", config)
-    assert [path.name for path in run.rglob("*.ckpt")] == ["step-000000004.ckpt"] and len(load_splat(run).gaussians)
 
 
 def test_the_command_serves_on_loopback_stops_on_sigterm_and_shows_no_traceback(tiny_capture, tmp_path):
@@ -119,11 +164,33 @@ def test_the_command_serves_on_loopback_stops_on_sigterm_and_shows_no_traceback(
             raise
     assert process.returncode == 128 + signal.SIGTERM and "Traceback" not in said
     (run,) = tmp_path.glob("outputs/tiny/perceptual-splatfacto/*")
-    assert f"Stopped at step {checkpoint_of(run).step}." in said
+    step = checkpoint_of(run).step
+    assert (f"Stopped at step {step}." if step else "Stopped.") in said and "--load-config" in said
 
 
 def test_an_existing_run_is_not_replaced(short, unbroken):
     assert "already holds a run" in refusal(unbroken.parents[2], *short)
+
+
+def test_a_run_that_was_shared_without_its_config_is_not_replaced(short, unbroken, tmp_path):
+    (folder := tmp_path / "scene/perceptual-splatfacto/run").mkdir(parents=True)
+    shutil.copy(unbroken / "splat.pt", folder)
+    assert "already holds a run" in refusal(tmp_path, *short)
+
+
+def test_of_two_runs_that_start_in_the_same_second_the_slower_is_refused(short, unbroken, tmp_path, monkeypatch):
+    folder = tmp_path / "scene/perceptual-splatfacto/run"
+    monkeypatch.setattr(
+        PerceptualTrainer, "_print_plan", lambda _: shutil.copytree(unbroken, folder, dirs_exist_ok=True)
+    )
+    with pytest.raises(SystemExit, match="already holds a run"):
+        train(tmp_path, *short)
+    assert checkpoints(folder) == checkpoints(unbroken)
+
+
+def test_a_seed_fixes_every_bit_of_the_splat(short, unbroken, tmp_path):
+    again, other = (load_splat(train(tmp_path, *short, "--machine.seed", n, name=str(n))).key for n in (42, 43))
+    assert again == load_splat(unbroken).key != other
 
 
 def test_a_moved_run_does_not_silently_start_again(short, tmp_path):
@@ -151,6 +218,7 @@ def test_a_checkpoint_carries_on_only_with_its_own_capture_and_settings(short, u
         "--pipeline.model.camera-optimizer.mode SO3xR3 --pipeline.datamanager.camera-res-scale-factor 0.5",
         "--pipeline.model.sh-degree 4",
         "--pipeline.datamanager.longest-side 0",
+        "--pipeline.datamanager.cache-gigabytes nan",
         "--machine.num-devices 2",
         "--start-paused True",
     ],
@@ -186,6 +254,21 @@ def test_a_few_black_photos_without_seed_points_still_give_a_splat(tiny_capture,
         Image.new("RGB", (96, 72)).save(path)
     gaussians = load_splat(train(tmp_path, "--data", tmp_path / "black", "--max-num-iterations", 12)).gaussians
     assert len(gaussians) and all(tensor.isfinite().all() for tensor in gaussians.tensors().values())
+
+
+def test_a_short_run_on_thousands_of_photos_still_densifies(tiny_capture, tmp_path):
+    run = train(tmp_path, "--data", repeated(tiny_capture, tmp_path / "many", 3000), "--max-num-iterations", 30)
+    splat = load_splat(run)
+    assert len(splat.views) == 3000 and len(splat.gaussians) > len(seeds(tiny_capture)[0])
+
+
+def test_a_gpu_without_a_cuda_compiler_is_refused_with_the_fix_and_the_alternative(short, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "gsplat.cuda._backend", SimpleNamespace(_C=None))
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=10**9))
+    message = refusal(tmp_path, *short)
+    assert "nvcc" in message and "work on the CPU" in message and os.environ["MAX_JOBS"] == "1"
 
 
 def test_a_named_dataparser_and_tensorboard_work_as_usual(short, tmp_path, monkeypatch):

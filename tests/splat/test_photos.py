@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
 from perceptual_laga.errors import InputError
+from perceptual_laga.splat import images
 from perceptual_laga.splat.lens import Lens
 from perceptual_laga.splat.photos import Photos, Shot
 
@@ -139,6 +141,27 @@ def test_the_cache_is_bounded_and_shared_with_subsets(tmp_path):
     assert photos.subset([2]).load(0) is last
     assert photos.load(0) is not first
     assert Photos.open([shot(tmp_path / "large.png", NOISE)], 64, cache_bytes=10).load(0).rgb.any()
+
+
+def test_a_prefetched_photo_is_read_once_and_its_fault_reaches_whoever_loads_it(tmp_path, monkeypatch):
+    photos = Photos.open([shot(tmp_path / f"{i}.png", NOISE) for i in range(2)], 64)
+    photos.path(1).unlink()
+    readers, read_photo = [], images.read_photo
+    monkeypatch.setattr(images, "read_photo", lambda *a: readers.append(threading.current_thread()) or read_photo(*a))
+    photos.prefetch(0)
+    photos.prefetch(0)
+    assert np.array_equal(photos.load(0).rgb.permute(1, 2, 0), NOISE)
+    assert len(readers) == 1 and readers[0] is not threading.current_thread()
+    photos.prefetch(1)
+    with pytest.raises(InputError, match=r"1\.png is missing"):
+        photos.load(1)
+
+
+@pytest.mark.parametrize("size", [(512, 384), (510, 382), (509, 383)])
+def test_a_large_jpeg_gives_what_a_png_of_its_pixels_gives(tmp_path, size):
+    jpeg = shot(tmp_path / "a.jpg", Image.fromarray(GREY).resize(size))
+    png = shot(tmp_path / "a.png", Image.open(jpeg.path))
+    assert np.abs(rgb(jpeg, 32).astype(int) - rgb(png, 32)).max() <= 2
 
 
 def test_the_digest_follows_content_lens_mask_and_size_but_not_the_name(tmp_path):

@@ -69,6 +69,17 @@ def test_a_stopped_run_resumes_to_its_planned_step_and_quality(in_place):
     assert psnr(resumed) > psnr(FINISHED) - 1
 
 
+def test_files_that_a_gpu_saved_open_and_resume_on_a_cpu(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:0")
+        for path in [*FINISHED.glob("*.pt"), *STOPPED.rglob("*.ckpt")]:
+            torch.save(torch.load(path), path)
+            assert b"cuda:0" in path.read_bytes()
+    assert len(Scene.load(FINISHED, "cpu").select(0)) == 42
+    resumed = train(Path("new"), *OPTIONS, "--load-dir", STOPPED, "--machine.device-type", "cpu")
+    assert checkpoint_of(resumed).step == 60
+
+
 @pytest.mark.parametrize("pattern", ["splat.pt", "language-*.pt", "*.ckpt"])
 def test_a_file_of_a_newer_release_is_refused_by_name(pattern):
     (path,) = FINISHED.rglob(pattern)
@@ -76,5 +87,7 @@ def test_a_file_of_a_newer_release_is_refused_by_name(pattern):
     if path.suffix == ".ckpt":
         message = refusal(Path("new"), *OPTIONS, "--load-dir", FINISHED)
     else:
-        message = str(pytest.raises(InputError, Scene.load, FINISHED).value)
+        with pytest.raises(InputError) as refused:
+            Scene.load(FINISHED)
+        message = str(refused.value)
     assert path.name in message and "version 99" in message and "Upgrade perceptual-laga" in message

@@ -1,8 +1,6 @@
 """What every capture format boils down to, and the choices that are the same for all: the split and the frame."""
 
-import contextlib
-import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -112,19 +110,6 @@ def unsupported_camera(model: str) -> InputError:
         "`ns-process-data images --camera-type perspective` (or `fisheye`); `--camera-type equirectangular` cuts "
         "panoramas into perspective photos."
     )
-
-
-@contextlib.contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turns whatever a missing or malformed file makes a reader raise into an `InputError` that names it."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Restore it, or export it again.") from error
-    except KeyError as error:
-        raise InputError(f"{path} lacks {error}. Repair it, or export it again.") from error
-    except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError, MemoryError, struct.error) as error:
-        raise InputError(f"{path} is damaged ({error}). Repair it, or export it again.") from error
 
 
 def nearest_rotation(matrix: Tensor) -> Float64[Tensor, "3 3"]:

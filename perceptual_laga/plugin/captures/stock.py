@@ -12,6 +12,7 @@ from perceptual_laga.errors import InputError
 from perceptual_laga.plugin.captures import transforms
 from perceptual_laga.plugin.captures.listing import Entry, Seeds, lens_of, unsupported_camera
 from perceptual_laga.splat.capture import Capture
+from perceptual_laga.splat.limits import check_photo_count
 from perceptual_laga.splat.photos import Photos
 from perceptual_laga.splat.view import Frame
 
@@ -22,6 +23,7 @@ FURTHEST_ORIGIN = 1e4
 
 def read(config: DataParserConfig, longest_side: int, cache_bytes: int) -> Capture:
     train, test = _outputs(_without_questions(config))
+    check_photo_count(len({*train.image_filenames, *test.image_filenames}))
     json_file = transforms.find_file(config.data) if isinstance(config, NerfstudioDataParserConfig) else None
     frame = transforms.frame_of(train.dataparser_transform.double(), float(train.dataparser_scale), json_file)
     if frame.origin.abs().max() * frame.scale > FURTHEST_ORIGIN:

@@ -12,8 +12,11 @@ from jaxtyping import Float64
 from PIL import Image
 from torch import Tensor
 
+from perceptual_laga.errors import InputError, reading
 from perceptual_laga.plugin.captures import colmap
-from perceptual_laga.plugin.captures.listing import Entry, Listing, Seeds, lens_of, nearest_rotation, reading
+from perceptual_laga.plugin.captures.listing import Entry, Listing, Seeds, lens_of, nearest_rotation
+from perceptual_laga.splat.images import opened
+from perceptual_laga.splat.limits import check_photo_count
 from perceptual_laga.splat.view import Frame
 
 EARLY_APPLIED_TRANSFORM = [[0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0]]
@@ -28,6 +31,7 @@ def find_file(data: Path) -> Path | None:
 def read_listing(path: Path) -> Listing:
     with reading(path):
         meta = _load(path)
+        check_photo_count(len(meta["frames"]))
         entries = [_entry(path.parent, meta | frame) for frame in meta["frames"]]
         splits = {
             split: {_photo(path.parent, name) for name in meta.get(f"{split}_filenames", ())}
@@ -90,7 +94,7 @@ def _entry(folder: Path, frame: dict[str, Any]) -> Entry:
     path = _photo(folder, frame["file_path"])
     if "w" not in frame or "h" not in frame:
         size = (1, 1)  # A file that will not open is reported later, with all the others.
-        with contextlib.suppress(OSError), Image.open(path) as image:
+        with contextlib.suppress(InputError), opened(path) as image:
             size = image.size
         frame["w"], frame["h"] = size
     if "fl_x" not in frame and "camera_angle_x" in frame:
