@@ -152,7 +152,7 @@ def test_a_few_photos_from_one_spot_are_all_trained_on_in_a_finite_frame(tiny_ca
     assert held_out(capture) == [] and capture.points.norm(dim=1).median() == pytest.approx(50)
 
 
-@pytest.mark.parametrize("points", [[], [[0, 0, 1], [np.nan, 0, 0], [0, 0, 1]]])
+@pytest.mark.parametrize("points", [[], [[0, 0, 1], [np.nan, 0, 0], [1e300, 0, 0], [0, 0, 1]]])
 def test_any_number_of_finite_seed_points_is_read(tiny_capture, folder, points):
     with edited(tiny_capture, folder) as meta:
         write_seeds(folder / meta["ply_file_path"], np.array(points, float), np.full((len(points), 3), 7))
@@ -208,10 +208,11 @@ def test_every_bad_pose_and_photo_is_named_at_once(tiny_capture, folder):
         meta["frames"][1]["transform_matrix"][0][3] = np.nan
         meta["frames"][2]["transform_matrix"] = np.zeros((4, 4)).tolist()
         meta["frames"][3]["transform_matrix"] = np.diag([1, 1, -1, 1]).tolist()
+        meta["frames"][5]["transform_matrix"][0][3] = 1e308
         (folder / meta["frames"][4]["file_path"]).unlink()
     with pytest.raises(InputError) as refusal:
         read(folder)
-    assert [frame["file_path"] in str(refusal.value) for frame in meta["frames"]] == [0, 1, 1, 1, 1, 0, 0, 0]
+    assert [frame["file_path"] in str(refusal.value) for frame in meta["frames"]] == [0, 1, 1, 1, 1, 1, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ from perceptual_laga.splat.view import Frame
 USUAL_INTERVAL = 8
 FURTHEST_SCENE = 50
 """In training units: the limit on the seed points' median distance, which binds if the cameras are at one spot."""
+LARGEST_COORDINATE = 1e12
+"""In the capture's units. A larger one counts as infinite: it is damage, and would overflow float32 once scaled."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +45,7 @@ class Seeds:
     colors: UInt8[Tensor, "n 3"] = field(default_factory=lambda: torch.zeros(0, 3, dtype=torch.uint8))
 
     def finite(self) -> "Seeds":
-        rows = self.points.isfinite().all(dim=1)
+        rows = (self.points.abs() < LARGEST_COORDINATE).all(dim=1)
         return Seeds(self.points[rows], self.colors[rows])
 
 
@@ -78,7 +80,8 @@ class Listing:
         reach = float(((poses[:, :, 3] - origin) @ rotation.T).abs().max())
         if len(points := self.seeds.finite().points):
             reach = max(reach, float((points - origin).norm(dim=1).median()) / FURTHEST_SCENE)
-        return Frame(rotation, origin, 1 / (reach or 1))
+        at_one_spot = reach * LARGEST_COORDINATE < 1 + float(origin.abs().max())  # But for rounding.
+        return Frame(rotation, origin, 1.0 if at_one_spot else 1 / reach)
 
     def _named_split(self, entries: list[Entry]) -> list[Entry]:
         posed = {entry.path for entry in entries}
@@ -119,7 +122,7 @@ def nearest_rotation(matrix: Tensor) -> Float64[Tensor, "3 3"]:
 
 def _rigid(pose: Float64[Tensor, "3 4"]) -> Float64[Tensor, "3 4"]:
     """The pose without rounding error or a uniform scale; NaN if it is further than that from being rigid."""
-    if pose.isfinite().all():
+    if (pose.abs() < LARGEST_COORDINATE).all():
         rotation = nearest_rotation(pose[:, :3])
         if torch.allclose(rotation, pose[:, :3] / pose[:, :3].det() ** (1 / 3), atol=0.05):
             return torch.cat([rotation, pose[:, 3:]], dim=1)

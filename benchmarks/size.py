@@ -1,0 +1,112 @@
+"""Peak memory and processor time of the installed commands, on large generated inputs.
+
+python benchmarks/size.py photos OUT [OPTION ...]   # 300 and 3,000 photos; the options go to ns-train
+python benchmarks/size.py gaussians RUN QUERY OUT   # a finished run, grown to five million Gaussians
+"""
+
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import torch
+from PIL import Image
+
+from perceptual_laga import Scene
+from perceptual_laga.demo import write_capture
+from perceptual_laga.scene.run import SPLAT_FILE, save_language, save_splat
+
+PHOTO_COUNTS, PHOTO_SIZE = (300, 3000), (1024, 768)
+"""The largest photos that a CPU trains on by default."""
+GAUSSIANS = 5_000_000
+
+
+def measure(name: str, *arguments: object, cache: Path, counting: Callable[[], bool] = lambda: True) -> str:
+    """Runs a command. Gives its peak memory, and the processor time that it took once `counting` was true."""
+    command = [str(Path(sysconfig.get_path("scripts"), name)), *map(str, arguments)]
+    environment = os.environ | {"PERCEPTUAL_LAGA_CACHE": str(cache)}
+    process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, env=environment)
+    while not counting() and process.status() != psutil.STATUS_ZOMBIE:
+        time.sleep(0.1)
+    before = sum(process.cpu_times()[:2])
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{name} failed.")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return f"{peak / 1e9:.2f} GB at the peak, {usage.ru_utime + usage.ru_stime - before:.0f} s of processor time"
+
+
+def photos(out: Path, options: list[str]) -> None:
+    """Each capture is links to the same 24 photos, which every link decodes and caches anew."""
+    write_capture(source := out / "source", width=256, height=192)
+    meta = json.loads((source / "transforms.json").read_text())
+    for frame in meta["frames"]:
+        Image.open(path := source / frame["file_path"]).resize(PHOTO_SIZE).save(path)
+    meta = {key: value for key, value in meta.items() if not key.endswith("_filenames")}
+    for count in PHOTO_COUNTS:
+        (home := out / str(count)).mkdir()
+        frames = [meta["frames"][number * len(meta["frames"]) // count] for number in range(count)]
+        for number, frame in enumerate(frames):
+            (home / f"{number:04}.jpg").hardlink_to(source / frame["file_path"])
+            frames[number] = frame | {"file_path": f"{number:04}.jpg"}
+        seeds = str((source / meta["ply_file_path"]).absolute())
+        (home / "transforms.json").write_text(json.dumps(meta | {"frames": frames, "ply_file_path": seeds}))
+        naming = ["--output-dir", out, "--experiment-name", f"{count}-run", "--timestamp", "run"]
+        arguments = ["perceptual-laga", "--data", home, *naming, *options]
+        splat = out / f"{count}-run/perceptual-laga/run" / SPLAT_FILE
+        usage = measure("ns-train", *arguments, cache=out / f"{count}-cache", counting=splat.exists)
+        print(f"{count:,} photos: {usage} in the language stage", flush=True)
+
+
+def grow(run: Path, grown: Path) -> None:
+    """Each Gaussian becomes many smaller ones within it, in the same objects, with harmonics of degree 3."""
+    torch.manual_seed(0)
+    scene = Scene.load(run, "cpu")
+    rows = torch.arange(GAUSSIANS) * len(scene.gaussians) // GAUSSIANS
+    many = scene.gaussians[rows]
+    many.means.add_(torch.randn_like(many.means) * many.scales.amin(dim=1, keepdim=True).exp())
+    many = replace(many, scales=many.scales - 1, features_rest=0.01 * torch.randn(GAUSSIANS, 15, 3))
+    save_splat(grown, many, list(scene.views.values()), scene.frame)
+    objects = replace(scene.field.objects, cells=scene.field.objects.cells[rows])
+    save_language(grown, replace(scene.field, objects=objects))
+
+
+def gaussians(run: Path, name: str, out: Path) -> None:
+    # In a process of its own, since a child's peak starts from its parent's.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(grow, run, grown := out / "run").result()
+    for task, arguments in {
+        "query, with its export and masks": [
+            "query",
+            grown,
+            name,
+            "--export",
+            out / "one.ply",
+            "--masks",
+            out / "masks",
+        ],
+        "export of all but the answer": ["export", grown, out / "rest.ply", "--remove", name],
+        "export of all": ["export", grown, out / "all.ply"],
+        "export of all as SPZ": ["export", grown, out / "all.spz"],
+    }.items():
+        print(f"{GAUSSIANS:,} Gaussians, {task}: {measure('perceptual-laga', *arguments, cache=out)}", flush=True)
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["photos", out, *options]:
+            Path(out).mkdir(parents=True)
+            photos(Path(out), options)
+        case ["gaussians", run, name, out]:
+            Path(out).mkdir(parents=True)
+            gaussians(Path(run), name, Path(out))
+        case _:
+            sys.exit(__doc__)
