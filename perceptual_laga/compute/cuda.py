@@ -6,6 +6,7 @@ Rendering, the loss and Adam make the host wait for the device once: gsplat read
 import os
 from dataclasses import dataclass
 from functools import cache, reduce
+from pathlib import Path
 from typing import Any
 
 import gsplat
@@ -15,6 +16,7 @@ from filelock import FileLock
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.cpp_extension import get_default_build_root
 
 from perceptual_laga.compute.transfer import upload
 from perceptual_laga.compute.types import (
@@ -33,7 +35,6 @@ from perceptual_laga.compute.types import (
 from perceptual_laga.errors import InputError
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.gaussians import SH_C0, Gaussians
-from perceptual_laga.storage import cache_folder
 
 _BYTES_PER_BUILD_JOB = 5 * 2**30
 _CPU_INSTEAD = "Or work on the CPU, by putting CUDA_VISIBLE_DEVICES= before the command."
@@ -41,6 +42,7 @@ _MOST_CHANNELS = 33
 """Of gsplat's kernels, the widest whose backward pass fits in every GPU's shared memory."""
 
 
+@cache
 def require() -> None:
     """Builds gsplat's kernels now, if need be, with no more jobs than memory can hold."""
     if not torch.cuda.is_available():
@@ -50,7 +52,7 @@ def require() -> None:
     advice = f"Put the nvcc of CUDA {torch.version.cuda} on PATH, or install a built gsplat wheel. {_CPU_INSTEAD}"
     try:
         # gsplat deletes an unfinished build, even one that another process is making.
-        with FileLock(cache_folder() / "gsplat.lock"):
+        with FileLock(Path(os.environ.get("TORCH_EXTENSIONS_DIR") or get_default_build_root(), "gsplat.lock")):
             from gsplat.cuda._backend import _C
     except (ImportError, OSError, RuntimeError) as error:
         raise InputError(f"gsplat failed to build: {error}\n{advice}") from error

@@ -110,10 +110,10 @@ def test_adam_hands_its_kernel_gradients_laid_out_as_their_parameters():
     assert strides == [[parameter.stride()] * 4]
 
 
-def test_a_missing_compiler_is_refused_with_the_remedy(monkeypatch):
+def test_a_missing_compiler_is_refused_with_the_remedy(monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setenv("MAX_JOBS", "1")
-    cuda.require()
+    monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     monkeypatch.setattr(sys.modules["gsplat.cuda._backend"], "_C", None)
     with pytest.raises(InputError, match="nvcc"):
-        cuda.require()
+        cuda.require.__wrapped__()
