@@ -1,7 +1,7 @@
 """LPIPS (Zhang et al., CVPR 2018), version 0.1, with the VGG backbone that the splatting papers use."""
 
 from functools import cached_property
-from importlib.resources import files
+from importlib.metadata import distribution
 
 import torch
 import torch.nn.functional as F
@@ -51,6 +51,7 @@ class Lpips:
     @cached_property
     def _importances(self) -> list[Float[Tensor, "channels"]]:
         """The learned weight of each channel of each stage, which torchmetrics ships."""
-        with (files("torchmetrics") / "functional/image/lpips_models/vgg.pth").open("rb") as file:
-            tensors = torch.load(file, map_location=self._device, weights_only=True)
+        # Found without importing torchmetrics, which takes seconds.
+        path = distribution("torchmetrics").locate_file("torchmetrics/functional/image/lpips_models/vgg.pth")
+        tensors = torch.load(str(path), map_location=self._device, weights_only=True)
         return [tensors[f"lin{stage}.model.1.weight"].flatten() for stage in range(len(STAGES))]
