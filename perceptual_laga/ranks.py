@@ -1,14 +1,20 @@
 """The processes of one job, as `torchrun` starts them. A lone process is a job of one rank, and exchanges nothing."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import torch
 from torch import distributed
 
 from perceptual_laga.progress import Progress
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+_MOST_AT_ONCE = 8
+"""More threads than this would queue for the interpreter, and each holds a photo's worth of memory."""
 
 
 def count() -> int:
@@ -27,7 +33,50 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def share_out(work: Callable[[T], R], items: Sequence[T], progress: Progress, stage: str) -> list[R]:
-    """`work(item)` for every item, on every rank. Each is done by one rank, which its position alone decides."""
-    shares = gather([work(item) for item in progress.track(items[index() :: count()], stage)])
+def once(work: Callable[[], R]) -> R:
+    """The first rank's result, on every rank: for what unlike processors might round differently."""
+    return gather([work()] if index() == 0 else [])[0][0]
+
+
+def share_out(
+    work: Callable[[T], R],
+    items: Sequence[T],
+    progress: Progress | None = None,
+    stage: str = "",
+    side_by_side: bool = False,
+) -> list[R]:
+    """`work(item)` for every item, on every rank. Each is done by one rank, which its position alone decides.
+
+    Args:
+        side_by_side: A rank divides torch's threads among several items at a time. That suits work which is partly
+            serial, or which leaves a GPU waiting for the host.
+    """
+    mine = items[index() :: count()]
+    with _mapping(min(len(mine), _MOST_AT_ONCE) if side_by_side else 1) as apply:
+        results = apply(work, mine)
+        shares = gather([next(results) for _ in (progress.track(mine, stage) if progress else mine)])
     return [shares[position % count()][position // count()] for position in range(len(items))]
+
+
+@contextlib.contextmanager
+def _mapping(most: int) -> Iterator[Callable[..., Iterator[Any]]]:
+    """A `map` that runs on up to so many threads, which between them use no more of torch's than the caller did."""
+    threads = torch.get_num_threads()
+    each = -(-threads // max(most, 1))
+    if threads // each < 2:
+        yield map
+        return
+    gradients, gpu = torch.is_grad_enabled(), torch.cuda.current_device() if torch.cuda.is_initialized() else None
+
+    def begin() -> None:  # A new thread inherits none of these.
+        torch.set_num_threads(each)
+        torch.set_grad_enabled(gradients)
+        if gpu is not None:
+            torch.cuda.set_device(gpu)
+
+    pool = ThreadPoolExecutor(threads // each, initializer=begin)
+    try:
+        yield pool.map
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)
