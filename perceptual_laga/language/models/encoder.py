@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from perceptual_laga.language.models.layers import batches
+from perceptual_laga.language.models.attention import batches
 from perceptual_laga.language.models.pretrained import Pretrained
 
 logger = logging.getLogger(__name__)

@@ -1,12 +1,19 @@
 """Layers applied straight from a checkpoint's tensors, for the forward passes that are our own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
+
+from perceptual_laga.language.models.attention import attend
+
+_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+_MANY_ROWS = 256
+"""Fewer, as in one query, do not repay the packing of a layer's weights."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +22,8 @@ class Layer:
 
     tensors: dict[str, Tensor]
     prefix: str = ""
+    _packed: dict[str, Tensor] = field(default_factory=dict)
+    """Weights in oneDNN's own layout, by their place."""
 
     @classmethod
     def of(cls, tensors: dict[str, Tensor], device: torch.device, dtype: torch.dtype) -> "Layer":
@@ -41,9 +50,24 @@ class Layer:
     def bias(self) -> Tensor:
         return self.tensors[f"{self.prefix}bias"]
 
-    def linear(self, x: Float[Tensor, "*batch before"]) -> Float[Tensor, "*batch after"]:
-        """A linear layer, or a 1x1 convolution with channels last, in the precision of `x`."""
-        return F.linear(x, self.weight.flatten(1).to(x.dtype), self.bias.to(x.dtype))
+    def linear(
+        self, x: Float[Tensor, "*batch before"], gelu: Literal["none", "tanh"] | None = None
+    ) -> Float[Tensor, "*batch after"]:
+        """A linear layer, or a 1x1 convolution with channels last, in the precision of `x`.
+
+        Args:
+            gelu: Follows it with a GELU, of this approximation.
+        """
+        x, weight, bias = x.contiguous(), self.weight.flatten(1), self.bias  # Strided rows can take a far slower path.
+        if not (_ONEDNN and x.is_cpu and x.dtype == weight.dtype and x.shape[:-1].numel() >= _MANY_ROWS):
+            y = F.linear(x, weight.to(x.dtype), bias.to(x.dtype))
+            return F.gelu(y, approximate=gelu) if gelu else y
+        # What torch.compile would call: it neither repacks the weights each time nor passes over the result again.
+        if self.prefix not in self._packed:
+            self._packed[self.prefix] = torch.ops.mkldnn._reorder_linear_weight(weight, x.shape[:-1].numel())
+        return torch.ops.mkldnn._linear_pointwise(
+            x, self._packed[self.prefix], bias, "gelu" if gelu else "none", [], gelu
+        )
 
     def norm(self, x: Float[Tensor, "*batch channels"], eps: float = 1e-5) -> Float[Tensor, "*batch channels"]:
         return F.layer_norm(x, x.shape[-1:], self.weight, self.bias, eps)
@@ -56,20 +80,8 @@ class Layer:
         heads: int,
     ) -> Float[Tensor, "n few channels"]:
         inputs = {"q_proj": queries, "k_proj": keys, "v_proj": values}
-        q, k, v = (split_heads((self / name).linear(x), heads) for name, x in inputs.items())
-        return (self / "out_proj").linear(merge_heads(F.scaled_dot_product_attention(q, k, v)))
-
-
-def batches(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
-
-
-def split_heads(x: Float[Tensor, "*n tokens channels"], heads: int) -> Float[Tensor, "*n heads tokens width"]:
-    return x.unflatten(-1, (heads, -1)).transpose(-3, -2)
-
-
-def merge_heads(x: Float[Tensor, "*n heads tokens width"]) -> Float[Tensor, "*n tokens channels"]:
-    return x.transpose(-3, -2).flatten(-2)
+        q, k, v = ((self / name).linear(x) for name, x in inputs.items())
+        return (self / "out_proj").linear(attend(q, k, v, heads))
 
 
 def standardized(

@@ -1,4 +1,4 @@
-"""Tells which family a model belongs to, and imports that family alone."""
+"""Tells which family a model belongs to, and imports another package only for a family that needs it."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,7 +8,9 @@ import torch
 from perceptual_laga.errors import InputError
 from perceptual_laga.language.models.encoder import Encoder
 from perceptual_laga.language.models.files import ModelFiles, read_config
+from perceptual_laga.language.models.sam2 import Sam2
 from perceptual_laga.language.models.segmenter import Segmenter
+from perceptual_laga.language.models.siglip import Siglip
 
 
 def load_segmenter(name: str, device: torch.device | str) -> Segmenter:
@@ -21,8 +23,6 @@ def load_segmenter(name: str, device: torch.device | str) -> Segmenter:
             from perceptual_laga.language.models.sam import Sam
         return Sam(files.weights("model.safetensors"), config, torch.device(device))
     if config.get("model_type") in ("sam2", "sam2_video"):
-        with _importing("transformers", name):
-            from perceptual_laga.language.models.sam2 import Sam2
         return Sam2(files.weights("model.safetensors"), config, torch.device(device))
     raise InputError(f"The model {name} is neither SAM nor SAM 2. Choose one such as facebook/sam2.1-hiera-tiny.")
 
@@ -32,8 +32,6 @@ def load_encoder(name: str, device: torch.device | str) -> Encoder:
     files = ModelFiles(name)
     config = read_config(files.find("open_clip_config.json", "config.json"))
     if config.get("model_type") == "siglip":
-        with _importing("transformers", name):
-            from perceptual_laga.language.models.siglip import Siglip
         return Siglip(files, config, torch.device(device))
     if "model_cfg" in config or config.get("model_type") == "clip":
         with _importing("open_clip_torch", name):

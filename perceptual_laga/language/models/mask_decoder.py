@@ -1,23 +1,28 @@
 """The mask decoder of SAM and SAM 2, rearranged for many prompts on one photo. The results are the stock ones.
 
 A prompt has about nine tokens and the photo 4,096 cells, each of 256 channels. So whatever does not depend on the
-prompt is computed once, and the attentions' projections are applied to the tokens instead of the cells.
+prompt is computed once, and the attentions' projections are applied to the tokens instead of the cells. Most of
+the remaining work is upscaling, which a mask needs only along its outline.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from perceptual_laga.language.models.layers import Layer, batches, merge_heads, split_heads
+from perceptual_laga.language.models.attention import batches, merge_heads, split_heads
+from perceptual_laga.language.models.layers import Layer
 from perceptual_laga.language.models.prompt_encoder import PromptEncoder
 
 HEADS = 8
 MASKS = 3
 CPU_CELLS, GPU_CELLS = 4 * 4096, 64 * 4096
 """Cells in a batch, over all its prompts. A CPU's batch must fit its cache."""
+CERTAIN = 3.0
+"""A logit this far from zero is taken to say on which side of the outline all of its cell lies."""
 
 Tokens = Float[Tensor, "n tokens 256"]
 Cells = Float[Tensor, "n cells 256"]
@@ -89,7 +94,7 @@ class TokensFromCells(CrossAttention):
 
 
 class CellsFromTokens(CrossAttention):
-    """Cells attend to tokens. The values go through the output projection first, and are mixed afterwards."""
+    """Cells attend to tokens, and add what they find. Values are projected to outputs first, and then mixed."""
 
     def __init__(self, weights: Layer, positions: Float[Tensor, "cells 256"], common: Cells | None = None) -> None:
         super().__init__(weights, "q_proj", positions, common)
@@ -100,7 +105,7 @@ class CellsFromTokens(CrossAttention):
         values = split_heads((self._weights / "v_proj").linear(values), HEADS)
         # Each head's attention sums to one, so each can carry a share of the bias.
         outputs = values @ out.weight.T.unflatten(0, (HEADS, -1)) + out.bias / HEADS
-        return attention.mT @ outputs.flatten(1, 2)
+        return torch.baddbmm(cells, attention.mT, outputs.flatten(1, 2))
 
 
 class Block:
@@ -119,22 +124,37 @@ class Block:
         tokens = (weights / "norm1").norm(attended if self._is_first else tokens + attended)
         tokens = (weights / "norm2").norm(tokens + self._read(tokens + prompts, cells))
         tokens = (weights / "norm3").norm(tokens + _perceptron([weights / "mlp.lin1", weights / "mlp.lin2"], tokens))
-        return tokens, (weights / "norm4").norm(self._write(tokens + prompts, tokens, cells).add_(cells))
+        return tokens, (weights / "norm4").norm(self._write(tokens + prompts, tokens, cells))
 
 
 class Upscaling:
-    """A 2x2 transposed convolution of stride 2 as one matrix product: each row becomes four, one after another.
+    """The two 2x2 transposed convolutions as matrix products, so that any cell can be upscaled without the others.
 
-    Rows so end in quadtree order (cell, then quarter, then sixteenth), and only the logits are put in image order.
+    A cell's 16 pixels come out in quadtree order: by quarter, then by sixteenth.
     """
 
-    def __init__(self, weights: Layer, skip: Float[Tensor, "height width channels"] | None, depth: int) -> None:
-        self._matrix = weights.weight.permute(0, 2, 3, 1).flatten(1)
-        self._channels = len(weights.bias)
-        self._offset = weights.bias if skip is None else _quadtree_order(skip, depth) + weights.bias
+    def __init__(self, weights: Layer, features: Features) -> None:
+        self._norm, cells = weights / 1, len(features.cells) ** 2
+        self._matrices = [(weights / index).weight.permute(0, 2, 3, 1).flatten(1, 2).contiguous() for index in (0, 3)]
+        self._offsets = [
+            bias.expand(cells, 4**depth, -1) if skip is None else _by_cell(skip, depth) + bias
+            for depth, bias, skip in ((1, (weights / 0).bias, features.fine), (2, (weights / 3).bias, features.finest))
+        ]
+        # The last sixteenth of the first quarter touches the cell's centre.
+        self._sample_matrices = self._matrices[0][:, :1].contiguous(), self._matrices[1][:, 3:].contiguous()
+        self._sample_offsets = self._offsets[0][:, :1].contiguous(), self._offsets[1][:, 3:4].contiguous()
 
-    def __call__(self, rows: Float[Tensor, "n rows before"]) -> Float[Tensor, "n 4*rows after"]:
-        return (rows @ self._matrix).view(len(rows), -1, self._channels).add_(self._offset)
+    def sample(self, cells: Cells) -> Float[Tensor, "n cells 32"]:
+        """One pixel of every cell."""
+        return self._upscale(cells, self._sample_matrices, self._sample_offsets)[:, :, 0]
+
+    def __call__(self, cells: Float[Tensor, "rows 256"], places: Int[Tensor, "rows"]) -> Float[Tensor, "rows 16 32"]:
+        return self._upscale(cells, self._matrices, [offsets.index_select(0, places) for offsets in self._offsets])
+
+    def _upscale(self, cells: Tensor, matrices: Sequence[Tensor], offsets: Sequence[Tensor]) -> Tensor:
+        quarters = (cells @ matrices[0].flatten(1)).unflatten(-1, matrices[0].shape[1:]).add_(offsets[0])
+        pixels = F.gelu(self._norm.norm(quarters, eps=1e-6)) @ matrices[1].flatten(1)
+        return F.gelu(pixels.unflatten(-1, matrices[1].shape[1:]).flatten(-3, -2).add_(offsets[1]))
 
 
 class MaskDecoder:
@@ -150,10 +170,7 @@ class MaskDecoder:
             for index, layer in enumerate((weights / "transformer.layers").numbered())
         ]
         self._last_read = TokensFromCells(weights / "transformer.final_attn_token_to_image", positions)
-        self._upscale = Upscaling(weights / "output_upscaling.0", features.fine, depth=1)
-        self._upscale_again = Upscaling(weights / "output_upscaling.3", features.finest, depth=2)
-        pixels = torch.arange(16 * self._side**2, device=positions.device).view(4 * self._side, -1, 1)
-        self._image_order = _quadtree_order(pixels, depth=2).flatten().argsort()
+        self._upscale = Upscaling(weights / "output_upscaling", features)
 
         # SAM 2 has one more token, in front, and squashes its predicted IoU.
         self._is_sam2 = bool(weights / "obj_score_token")
@@ -164,17 +181,22 @@ class MaskDecoder:
         self._quality_head = (weights / "iou_prediction_head.layers").numbered()
         self._mask_heads = [(head / "layers").numbered() for head in (weights / "output_hypernetworks_mlps").numbered()]
 
-    def __call__(self, prompts: Tokens) -> Proposals:
+    def __call__(self, prompts: Tokens, outlines_above: float | None) -> Proposals:
         logits = prompts.new_empty(len(prompts), MASKS, 4 * self._side, 4 * self._side)
         quality = prompts.new_empty(len(prompts), MASKS)
-        size = (CPU_CELLS if prompts.is_cpu else GPU_CELLS) // self._side**2
-        for batch in batches(len(prompts), size):
+        for batch in batches(len(prompts), (CPU_CELLS if prompts.is_cpu else GPU_CELLS) // self._side**2):
             outputs, cells = self._transform(prompts[batch])
             filters = torch.stack([_perceptron(head, outputs[:, i]) for i, head in enumerate(self._mask_heads) if i], 1)
-            for half in batches(len(cells), size // 2):  # Upscaling doubles the number of values.
-                logits[batch][half] = self._logits(filters[half], cells[half])
-            quality[batch] = _perceptron(self._quality_head, outputs[:, 0].float())[:, 1:]
-        return Proposals(logits, quality.sigmoid() if self._is_sam2 else quality)
+            predicted = _perceptron(self._quality_head, outputs[:, 0].float())[:, 1:]
+            quality[batch] = predicted.sigmoid() if self._is_sam2 else predicted
+            if outlines_above is None:
+                needed = cells.new_ones(cells.shape[:2], dtype=torch.bool)
+            else:
+                rough = (filters @ self._upscale.sample(cells).mT).float().unflatten(2, (self._side, -1))
+                logits[batch].view(-1, MASKS, self._side, 4, 4 * self._side)[:] = _widened(rough)[:, :, :, None]
+                needed = (_near_outline(rough) & (quality[batch, :, None, None] > outlines_above)).any(1).flatten(1)
+            self._draw(logits[batch], filters, cells, needed)
+        return Proposals(logits, quality)
 
     def _transform(self, prompts: Tokens) -> tuple[Float[Tensor, "n 4 256"], Cells]:
         """The IoU token and three mask tokens, and the cells, after the two-way transformer."""
@@ -186,11 +208,34 @@ class MaskDecoder:
         tokens = tokens + self._last_read(tokens + prompts, cells)
         return (self._weights / "transformer.norm_final_attn").norm(tokens), cells
 
-    def _logits(self, filters: Float[Tensor, "n 3 32"], cells: Cells) -> Float[Tensor, "n 3 height width"]:
-        pixels = F.gelu((self._weights / "output_upscaling.1").norm(self._upscale(cells), eps=1e-6))
-        pixels = F.gelu(self._upscale_again(pixels))
-        logits = (filters @ pixels.mT).float()
-        return logits.gather(2, self._image_order.expand_as(logits)).unflatten(2, (4 * self._side, -1))
+    def _draw(
+        self,
+        logits: Float[Tensor, "n 3 height width"],
+        filters: Float[Tensor, "n 3 32"],
+        cells: Cells,
+        needed: Bool[Tensor, "n cells"],
+    ) -> None:
+        """Writes the 4x4 logits of each needed cell."""
+        blocks = logits.view(len(logits), MASKS, self._side, 2, 2, self._side, 2, 2).permute(0, 2, 5, 1, 3, 6, 4, 7)
+        for rows in needed.flatten().nonzero()[:, 0].split(CPU_CELLS // 4 if cells.is_cpu else GPU_CELLS // 4):
+            prompt, place = rows // self._side**2, rows % self._side**2
+            pixels = self._upscale(cells.flatten(0, 1).index_select(0, rows), place)
+            # One product with all the batch's filters is quicker than a small one for each cell.
+            products = (filters.flatten(0, 1) @ pixels.flatten(0, 1).T).view(len(filters), MASKS, len(rows), 16)
+            own = products[prompt, :, torch.arange(len(rows), device=rows.device)]
+            blocks[prompt, place // self._side, place % self._side] = own.float().unflatten(2, (2, 2, 2, 2))
+
+
+def _near_outline(rough: Float[Tensor, "n 3 side side"]) -> Bool[Tensor, "n 3 side side"]:
+    """The cells that, with their eight neighbours, are neither all certainly inside nor all certainly outside."""
+    both = F.pad(torch.cat([rough, -rough], 1), (1, 1, 1, 1), value=CERTAIN)
+    rows = both[..., :-2, :].minimum(both[..., 1:-1, :]).minimum(both[..., 2:, :])
+    inside, outside = rows[..., :-2].minimum(rows[..., 1:-1]).minimum(rows[..., 2:]).chunk(2, 1)
+    return inside.maximum(outside) < CERTAIN
+
+
+def _widened(x: Float[Tensor, "*n width"]) -> Float[Tensor, "*n 4*width"]:
+    return torch.stack([x] * 4, -1).flatten(-2)
 
 
 def _perceptron(layers: list[Layer], x: Tensor) -> Tensor:
@@ -203,7 +248,8 @@ def _halved(image: Float[Tensor, "height width channels"]) -> Float[Tensor, "hei
     return F.avg_pool2d(image.permute(2, 0, 1)[None], 2)[0].permute(1, 2, 0)
 
 
-def _quadtree_order(image: Float[Tensor, "height width channels"], depth: int) -> Float[Tensor, "pixels channels"]:
+def _by_cell(image: Float[Tensor, "height width channels"], depth: int) -> Float[Tensor, "cells pixels channels"]:
+    """Each cell's 4^depth pixels, in quadtree order."""
     for _ in range(depth):
         image = image.unflatten(1, (-1, 2)).unflatten(0, (-1, 2)).transpose(1, 2)
-    return image.flatten(0, -2)
+    return image.flatten(2, -2).flatten(0, 1)

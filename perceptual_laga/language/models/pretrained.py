@@ -56,5 +56,8 @@ class Pretrained:
         try:
             network.load_state_dict(weights, assign=True)
         except RuntimeError as error:
-            raise InputError(f"{self._path} does not fit its configuration. Download the model again.") from error
+            raise self._misfit() from error
         return network.eval()
+
+    def _misfit(self) -> InputError:
+        return InputError(f"{self._path} does not fit its configuration. Download the model again.")

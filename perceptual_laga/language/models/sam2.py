@@ -1,4 +1,4 @@
-"""SAM 2 and 2.1: the Hiera image encoder of transformers, under our mask decoder."""
+"""SAM 2 and 2.1: the Hiera image encoder and its feature pyramid, under our mask decoder."""
 
 from functools import cached_property
 from pathlib import Path
@@ -7,29 +7,12 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
-from torch import Tensor, nn
-from transformers.models.sam2.configuration_sam2 import Sam2HieraDetConfig
-from transformers.models.sam2.modeling_sam2 import Sam2HieraDetModel, Sam2MultiScaleBlock
+from torch import Tensor
 
-from perceptual_laga.language.models.attention import attention_options
+from perceptual_laga.language.models.hiera import Hiera
 from perceptual_laga.language.models.layers import Layer
 from perceptual_laga.language.models.mask_decoder import Features
-from perceptual_laga.language.models.segmenter import GRID, Segmenter, original_names
-
-STRIP_VALUES = 1 << 19
-
-
-class InStrips(nn.Module):
-    """Runs a block on a few rows of its windows at a time, which changes nothing but keeps its work in the cache."""
-
-    def __init__(self, block: Sam2MultiScaleBlock) -> None:
-        super().__init__()
-        self.block = block
-
-    def forward(self, x: Float[Tensor, "1 height width channels"], **options: Any) -> Tensor:
-        window = self.block.window_size
-        rows = window * max(1, STRIP_VALUES // x[0, :window].numel())
-        return torch.cat([self.block(strip, **options) for strip in x.split(rows, 1)], 1)
+from perceptual_laga.language.models.segmenter import CANVAS, GRID, Segmenter, original_names
 
 
 class Sam2(Segmenter):
@@ -42,21 +25,20 @@ class Sam2(Segmenter):
         return GRID, GRID
 
     @cached_property
-    def _backbone(self) -> Sam2HieraDetModel:
-        attention = attention_options(self.device, self.dtype)
-        config = Sam2HieraDetConfig(**self._config["vision_config"]["backbone_config"] | attention)
-        backbone = self._build(lambda: Sam2HieraDetModel(config), self._under("vision_encoder.backbone."))
-        if self.device.type == "cpu":
-            backbone.blocks = nn.ModuleList(
-                InStrips(block) if block.window_size else block for block in backbone.blocks
-            )
-        return backbone
+    def _backbone(self) -> Hiera:
+        weights = Layer.of(self._under("vision_encoder.backbone."), self.device, self.dtype)
+        return Hiera(weights, self._config["vision_config"]["backbone_config"], CANVAS)
+
+    @cached_property
+    def _laterals(self) -> list[Layer]:
+        return Layer.of(self._under("vision_encoder.neck.convs."), self.device, self.dtype).numbered()
 
     def _encode(self, canvas: Float[Tensor, "1 3 1024 1024"]) -> Features:
-        """The feature pyramid, with channels last and without the positional encodings that only video needs."""
-        stages = self._backbone(canvas).intermediate_hidden_states
-        laterals = Layer.of(self._under("vision_encoder.neck.convs."), self.device, self.dtype).numbered()
-        finest, fine, cells, top = (stage[0] for stage in stages)
+        """The feature pyramid, without the positional encodings that only video needs."""
+        try:
+            (finest, fine, cells, top), laterals = self._backbone(canvas), self._laterals
+        except KeyError as error:
+            raise self._misfit() from error
         cells, top = laterals[1].linear(cells), laterals[0].linear(top)
         cells += top.repeat_interleave(2, 0).repeat_interleave(2, 1) + self._tensors["no_memory_embedding"].to(cells)
         fine = _composed(laterals[2], self._decoder / "conv_s1", fine)

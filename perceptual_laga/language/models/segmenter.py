@@ -59,27 +59,30 @@ def original_names(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 class Embedded:
     """A photo that the image encoder has seen. Coordinates are fractions of its width and height, from 0 to 1.
 
-    `coarse` decodes at half the resolution, for a third of the time. Large masks come out nearly the same, which is
-    enough to tell that a prompt repeats another; small ones may not.
+    Two options trade exactness for time. With `outlines_above`, only the masks of a higher quality than that are
+    worked out in full, and only near their outlines; elsewhere one logit stands for 4x4. With `coarse`, everything is
+    at half the resolution, which large masks bear and small ones may not.
     """
 
     prompts: PromptEncoder
-    exact: MaskDecoder
-    coarse: MaskDecoder
+    weights: Layer
+    features: Features
     covered: tuple[int, int]
     """The rows and columns, out of `GRID`, that the photo covers. The rest is padding."""
 
-    def points(self, xy: Float[Tensor, "n 2"], coarse: bool = False) -> Proposals:
-        return self._decode(self.prompts.points(self._on_canvas(xy)), coarse)
+    def points(self, xy: Float[Tensor, "n 2"], coarse: bool = False, outlines_above: float | None = None) -> Proposals:
+        return self._decode(self.prompts.points(self._on_canvas(xy)), coarse, outlines_above)
 
-    def boxes(self, xyxy: Float[Tensor, "n 4"], coarse: bool = False) -> Proposals:
-        return self._decode(self.prompts.boxes(self._on_canvas(xyxy.unflatten(1, (2, 2)))), coarse)
+    def boxes(self, xyxy: Float[Tensor, "n 4"], coarse: bool = False, outlines_above: float | None = None) -> Proposals:
+        return self._decode(self.prompts.boxes(self._on_canvas(xyxy.unflatten(1, (2, 2)))), coarse, outlines_above)
 
     def _on_canvas(self, xy: Float[Tensor, "*n 2"]) -> Float[Tensor, "*n 2"]:
         return xy * torch.tensor(self.covered[::-1], device=xy.device) / GRID
 
-    def _decode(self, prompts: Float[Tensor, "n tokens 256"], coarse: bool) -> Proposals:
-        proposals = (self.coarse if coarse else self.exact)(prompts)
+    def _decode(self, prompts: Float[Tensor, "n tokens 256"], coarse: bool, outlines_above: float | None) -> Proposals:
+        # Made anew for each call, as that takes less than one prompt does, so that a waiting photo holds only its maps.
+        decoder = MaskDecoder(self.weights, self.prompts, self.features.halved() if coarse else self.features)
+        proposals = decoder(prompts, outlines_above)
         if self.covered == (GRID, GRID):
             return proposals
         side = proposals.logits.shape[-1]
@@ -96,8 +99,7 @@ class Segmenter(Pretrained, ABC):
         pixels = F.interpolate(photo.to(self.device)[None] / 255, (height, width), mode="bilinear", antialias=True)
         canvas = F.pad(standardized(pixels), (0, CANVAS - width, 0, CANVAS - height))
         features = self._encode(canvas.to(self.dtype, memory_format=torch.channels_last))
-        exact, coarse = (MaskDecoder(self._decoder, self._prompts, maps) for maps in (features, features.halved()))
-        return Embedded(self._prompts, exact, coarse, (rows, columns))
+        return Embedded(self._prompts, self._decoder, features, (rows, columns))
 
     @cached_property
     def _decoder(self) -> Layer:

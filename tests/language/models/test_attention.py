@@ -15,5 +15,5 @@ def test_tiles_of_any_size_give_ordinary_attention(batch, heads, queries, keys, 
     q, k, v = (torch.randn(batch, n, heads, 4, generator=generator).transpose(1, 2) for n in (queries, keys, keys))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(attention, "SCORES_PER_TILE", tile)
-        output, _ = attention.tiled_attention(None, q, k, v, None, scaling=0.3)
-    torch.testing.assert_close(output, F.scaled_dot_product_attention(q, k, v, scale=0.3).transpose(1, 2))
+        output = attention.tiled_attention(q, k, v)
+    torch.testing.assert_close(output, F.scaled_dot_product_attention(q, k, v))

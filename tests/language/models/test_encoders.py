@@ -121,9 +121,8 @@ def test_a_query_is_silent_and_imports_no_network_library():
     script = f"""
 import sys
 from perceptual_laga.language.models import load_encoder
-assert not {{"transformers", "open_clip", "segment_anything"}} & set(sys.modules)
 load_encoder({SIGLIP!r}, "cpu").texts(["a mug"])
-assert not {{"transformers.modeling_utils", "open_clip", "segment_anything"}} & set(sys.modules)
+assert not {{"transformers", "open_clip", "segment_anything"}} & set(sys.modules)
 """
     load_encoder(SIGLIP, "cpu")  # A download would show its progress.
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)

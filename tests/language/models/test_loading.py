@@ -133,8 +133,6 @@ def test_a_configuration_saved_by_an_editor_is_the_same_configuration(folder, en
     ("load", "model_type", "family", "module", "package"),
     [
         (load_segmenter, "sam", "sam", "segment_anything", "segment-anything"),
-        (load_segmenter, "sam2", "sam2", "transformers.models.sam2.modeling_sam2", "transformers"),
-        (load_encoder, "siglip", "siglip", "transformers", "transformers"),
         (load_encoder, "clip", "clip", "open_clip", "open_clip_torch"),
     ],
 )

@@ -62,6 +62,15 @@ def test_coarse_masks_of_large_things_are_close_to_the_exact_ones(embedded):
     assert iou(coarse.logits, F.avg_pool2d(fine.logits, 2))[fine.quality.cpu() > 0.7].median() > 0.85
 
 
+def test_decoding_only_outlines_gives_the_same_good_masks(exact):
+    for decode, places in ((exact.points, POINTS), (exact.boxes, BOXES)):
+        ours, full = decode(places, outlines_above=0.7), decode(places)
+        good = full.quality > 0.7
+        assert torch.equal(ours.quality, full.quality)
+        assert iou(ours.logits, full.logits)[good].min() > 0.99
+        assert 0 < torch.isclose(ours.logits, full.logits, atol=1e-4).float().mean() < 0.6
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_prompts_masks_do_not_depend_on_its_neighbours_in_the_call(exact, seed):
     generator = torch.Generator().manual_seed(seed)
