@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from perceptual_laga import compute
-from perceptual_laga.language.evidence import Evidence, Group, KeyPhoto
+from perceptual_laga.language.evidence import Evidence, KeyPhoto
+from perceptual_laga.language.tally import Group
 from perceptual_laga.progress import Progress
 
 _WIDTHS = (16, 24, 32)

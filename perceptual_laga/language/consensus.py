@@ -3,78 +3,40 @@
 Unlike one partition for each of SAM's levels, this does not need SAM to put a thing at the same level in every photo.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy import ndimage
+from scipy import ndimage, sparse
 
-from perceptual_laga.language.evidence import Evidence, Group, membership
-from perceptual_laga.language.masks import MIN_AREA
+from perceptual_laga import ranks
+from perceptual_laga.language.evidence import Evidence, KeyPhoto
+from perceptual_laga.language.growth import Candidate, grow_all
+from perceptual_laga.language.masks import GRID, cut_out
+from perceptual_laga.language.tally import Group, Indices, membership
 from perceptual_laga.progress import Progress
 
-_MATCH, _EXPLAINED, _SAME = 0.6, 0.75, 0.8
-"""IoUs: a mask shows an object; a mask need not start an object of its own; two objects are one."""
-_ROUNDS = 8
+_VOTERS = 128
+"""Masks are matched on a sample of this many Gaussians each, so that the time does not follow the splat's size."""
+_SAME = 0.8
+"""The IoU above which two objects are one."""
 _AGREEMENT, _FEWEST_MASKS = 0.4, 3
 _WITHIN = 0.8
 _HEAP_COVER, _HEAP_PHOTOS, _SURER, _MAJOR_PART = 2 / 3, 0.4, 0.07, 0.12
 
 
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    group: Group
-    fit: NDArray[np.floating]
-    """In each key photo, the IoU of the object with its best mask."""
-    area: NDArray[np.floating]
-    """In each key photo, the cells that it fills."""
-
-    @property
-    def clear(self) -> NDArray[np.bool_]:
-        """The photos that show enough of it for SAM to have found it."""
-        return self.area >= max(MIN_AREA, 0.1 * self.area.max())
-
-    @property
-    def support(self) -> float:
-        return float((self.fit * (self.fit > _MATCH))[self.clear].sum())
-
-    @property
-    def agreement(self) -> float:
-        return self.support / max(1, self.clear.sum())
-
-
-def _grow(evidence: Evidence, seed: int) -> tuple[Candidate, NDArray[np.floating]]:
-    """The object that a mask starts, and its IoU with every mask.
-
-    Votes and matches in turn. Each photo that joins shows more of the object, so it grows round to its back.
-    """
-    matched = np.array([seed])
-    for _ in range(_ROUNDS):
-        group = Group(evidence.elect(matched), matched)
-        ious, area = evidence.compare(group.gaussians)
-        order = np.lexsort((-ious, evidence.photo_of))
-        best = order[np.unique(evidence.photo_of[order], return_index=True)[1]]
-        matched = best[ious[best] > _MATCH]
-        if not len(matched) or np.array_equal(matched, group.masks):
-            break
-    fit = np.zeros(len(area))
-    fit[evidence.photo_of[best]] = ious[best]
-    return Candidate(group, fit, area), ious
-
-
-def candidates(evidence: Evidence, progress: Progress) -> list[Candidate]:
+def _candidates(evidence: Evidence, device: torch.device, progress: Progress) -> list[Candidate]:
     """Every distinct object that some mask starts, best supported first."""
-    if not len(evidence.quality):
+    sample = evidence.sample(_VOTERS)
+    if not len(sample.weight):
         return []
-    explained, found = np.zeros(len(evidence.quality), bool), []
-    for seed in progress.track(np.argsort(-evidence.quality, kind="stable"), "Matching masks"):
+    grown, explained, found = grow_all(sample, device, progress), np.zeros(len(evidence.quality), bool), []
+    for seed in np.argsort(-evidence.quality, kind="stable"):
         if not explained[seed]:
-            candidate, ious = _grow(evidence, seed)
-            explained |= ious > _EXPLAINED
-            if candidate.support > 0:
-                found.append(candidate)
+            explained[grown[seed].explains] = True
+            if grown[seed].support > 0:
+                found.append(grown[seed])
     found.sort(key=lambda candidate: -candidate.support)
-    shared = shared_weight([candidate.group for candidate in found], evidence)
+    shared = sample.shared_weight(sample.elect([candidate.masks for candidate in found]))
     same = shared > _SAME * (shared.diagonal() + shared.diagonal()[:, None] - shared)
     kept: list[int] = []
     for index in range(len(found)):
@@ -83,26 +45,48 @@ def candidates(evidence: Evidence, progress: Progress) -> list[Candidate]:
     return [found[index] for index in kept]
 
 
-def confirmed(evidence: Evidence, progress: Progress) -> list[Group]:
+def proposed(evidence: Evidence, device: torch.device, progress: Progress) -> list[Group]:
+    """The objects that any photo has found."""
+    return _without_heaps(evidence.elect([each.masks for each in _candidates(evidence, device, progress)]), evidence)
+
+
+def confirmed(evidence: Evidence, device: torch.device, progress: Progress) -> list[Group]:
     """The objects that many of the photos that show them agree on."""
     least = min(_FEWEST_MASKS, -(-len(evidence.photos) // 4))
-    agreed = [c for c in candidates(evidence, progress) if c.agreement > _AGREEMENT and len(c.group.masks) >= least]
-    groups, agreement = [c.group for c in agreed], np.array([c.agreement for c in agreed])
+    agreed = [c for c in _candidates(evidence, device, progress) if c.agreement > _AGREEMENT and len(c.masks) >= least]
+    groups, agreement = evidence.elect([c.masks for c in agreed]), np.array([c.agreement for c in agreed])
     # Two things that touch are a heap too, if the photos agree on each of them much better than on the pair.
-    shared = shared_weight(groups, evidence)
+    shared = evidence.shared_weight(groups)
     surer = (agreement[:, None] > agreement + _SURER) & (shared > _MAJOR_PART * shared.diagonal())
     heaps = _made_of(containment(shared) & surer, groups, evidence)
-    return without_heaps([group for index, group in enumerate(groups) if index not in heaps], evidence)
+    return _without_heaps([group for index, group in enumerate(groups) if index not in heaps], evidence)
 
 
-def without_heaps(groups: list[Group], evidence: Evidence) -> list[Group]:
-    """Drops what is only other objects that stand apart. SAM gives such a mask for a box around two things."""
-    suspects = _made_of(containment(shared_weight(groups, evidence)), groups, evidence)
-    members = membership([groups[index] for index in suspects], len(evidence.weight))
-    pieces = np.array([list(map(_pieces, photo.silhouettes(members).numpy())) for photo in evidence.photos])
-    apart = (pieces > 1).sum(axis=0) > _HEAP_PHOTOS * (pieces > 0).sum(axis=0)
-    heaps = {index for index, is_heap in zip(suspects, apart, strict=True) if is_heap}
-    return [group for index, group in enumerate(groups) if index not in heaps]
+def _without_heaps(groups: list[Group], evidence: Evidence) -> list[Group]:
+    """Drops what is only other objects that stand apart. SAM gives such a mask for a box around two things.
+
+    A heap that is mostly one thing has passed for that thing and taken its place, so it loses only the rest.
+    """
+    suspects = _made_of(containment(evidence.shared_weight(groups)), groups, evidence)
+    holders = evidence.holders([groups[index] for index in suspects])
+
+    def split(photo: KeyPhoto) -> tuple[list[int], sparse.csr_array]:
+        """The number of each suspect's pieces, and the votes of all but the largest."""
+        pieces = [_pieces(silhouette) for silhouette in photo.silhouettes(holders).numpy()]
+        return [count for count, _ in pieces], membership([cells for _, cells in pieces], GRID**2) @ photo.blend
+
+    counts, votes = zip(*ranks.share_out(split, evidence.photos, side_by_side=True), strict=True)
+    apart = (np.array(counts) > 1).sum(axis=0) > _HEAP_PHOTOS * (np.array(counts) > 0).sum(axis=0)
+    kept, astray = dict(enumerate(groups)), sum(votes[1:], votes[0])
+    for row in np.flatnonzero(apart):
+        heap = groups[suspects[row]]
+        weights = evidence.weight[heap.gaussians]
+        main = astray[[row]].toarray()[0, heap.gaussians] < _HEAP_PHOTOS / 2 * weights
+        if np.average(main, weights=weights) > _SAME:
+            kept[suspects[row]] = Group(heap.gaussians[main], heap.masks)
+        else:
+            del kept[suspects[row]]
+    return list(kept.values())
 
 
 def _made_of(parts: NDArray[np.bool_], groups: list[Group], evidence: Evidence) -> list[int]:
@@ -117,20 +101,16 @@ def _made_of(parts: NDArray[np.bool_], groups: list[Group], evidence: Evidence) 
     return made
 
 
-def _pieces(silhouette: NDArray[np.bool_]) -> int:
-    """How many separate pieces each make up a tenth of it or more."""
-    labels, _ = ndimage.label(ndimage.maximum_filter(silhouette, 3))
-    sizes = np.bincount(labels[silhouette])
-    return int((sizes >= max(1, 0.1 * sizes.sum())).sum())
+def _pieces(silhouette: NDArray[np.bool_]) -> tuple[int, Indices]:
+    """How many separate pieces each make up a tenth of it or more, and the cells of those but the largest."""
+    inside = cut_out(silhouette)
+    labels = ndimage.label(ndimage.maximum_filter(inside, 3))[0][inside]
+    sizes = np.bincount(labels, minlength=1)
+    counted = sizes >= max(1, 0.1 * sizes.sum())
+    return int(counted.sum()), np.flatnonzero(silhouette)[counted[labels] & (labels != sizes.argmax())]
 
 
 def containment(shared: NDArray[np.floating]) -> NDArray[np.bool_]:
     """[i, j]: group j is heavier than group i, and has most of its weight."""
     weights = shared.diagonal()
     return (shared > _WITHIN * weights[:, None]) & (weights > weights[:, None])
-
-
-def shared_weight(groups: list[Group], evidence: Evidence) -> NDArray[np.floating]:
-    """[groups, groups]: the blend weight, over all key photos, of the Gaussians that both hold."""
-    members = membership(groups, len(evidence.weight))
-    return (members.multiply(evidence.weight).tocsr() @ members.T).toarray()

@@ -1,4 +1,4 @@
-"""The picture of a mask that the encoder is shown."""
+"""The pictures of masks that the encoder is shown: placed on the CPU, and cut on the photo's device."""
 
 import numpy as np
 import torch
@@ -7,49 +7,54 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from perceptual_laga.language.masks import GRID, bounds
+from perceptual_laga.language.masks import GRID, bounds, holes
 
 Photo = Float[Tensor, "3 height width"]
-Coverage = UInt8[Tensor, "grid grid"]
-Crop = Float[Tensor, "3 size size"]
+Coverage = UInt8[Tensor, "n grid grid"]
+Crops = Float[Tensor, "n 3 size size"]
+Pairs = Float[Tensor, "n 2"]
 
 _MARGIN, _FADE = 1.2, 0.55
 _CONTEXT_DETAIL, _PAINT_DETAIL = 28, 12
 _BACKDROP_AREA, _WINDOW_SHARE = 0.1, 0.9
 
 
-def blanked(photo: Photo, coverage: Coverage, size: int) -> Crop:
+def blanked(photo: Photo, coverage: Coverage, size: int) -> Crops:
     """The paper's: the mask's box, padded square, and black outside the mask."""
-    centre, sides = _box(photo, coverage)
-    colors, inside = _cut(photo, coverage[None] / 255, centre, sides.max().expand(2), size)
+    centres, sides = _squares(photo, coverage)
+    colors, inside = _cut(photo, coverage[:, None], centres, sides, size)
     return colors * inside
 
 
-def in_context(photo: Photo, coverage: Coverage, size: int) -> Crop:
+def in_context(photo: Photo, coverage: Coverage, size: int) -> Crops:
     """The object, sharp, before its surroundings, blurred and faded so that they hint and cannot be named themselves.
 
     The encoder can name a thing by its outline alone, so it would take a table for what stands on it. Holes in a mask
     are therefore painted over, and a backdrop is shown in close-up.
     """
-    mask, whole = coverage.numpy() > 127, torch.tensor(photo.shape[:0:-1])
-    if is_backdrop(mask):
-        centre, side = _clearest_window(mask)
-        return _cut(photo, coverage[None], centre * whole, side * whole, size)[0]
-
-    centre, sides = _box(photo, coverage)
-    sides, filled = (_MARGIN * sides.max()).minimum(whole), ndimage.binary_fill_holes(mask)
-    layers = torch.stack([coverage / 255, torch.from_numpy(ndimage.binary_dilation(filled & ~mask) & filled)])
-    colors, (inside, holes) = _cut(photo, layers, centre.clamp(sides / 2, whole - sides / 2), sides, size)
-    known = inside * (1 - holes) * torch.cat([colors, torch.ones_like(colors[:1])])
-    paint = _blurred(known, _PAINT_DETAIL) + 0.01 * known.mean(dim=(1, 2), keepdim=True)
+    centres, sides = _squares(photo, coverage)
+    whole, painted, backdrops = torch.tensor(photo.shape[:0:-1]), torch.zeros_like(coverage), []
+    sides = (_MARGIN * sides).minimum(whole)
+    centres = centres.clamp(sides / 2, whole - sides / 2)
+    for row, mask in enumerate(coverage.numpy() > 127):
+        if is_backdrop(mask):
+            centres[row], sides[row] = (fraction * whole for fraction in _clearest_window(mask))
+            backdrops.append(row)
+        elif (enclosed := holes(mask)).any():
+            painted[row] = 255 * torch.from_numpy(ndimage.binary_dilation(enclosed) & (mask | enclosed))
+    colors, layers = _cut(photo, torch.stack([coverage, painted], dim=1), centres, sides, size)
+    inside, hidden = layers.split(1, dim=1)
+    inside[backdrops] = 1
+    known = inside * (1 - hidden) * torch.cat([colors, torch.ones_like(inside)], dim=1)
+    paint = _blurred(known, _PAINT_DETAIL) + 0.01 * known.mean(dim=(2, 3), keepdim=True)
     surroundings = _blurred(colors, _CONTEXT_DETAIL).lerp(torch.ones_like(colors), _FADE)
-    return surroundings.lerp(colors, inside).lerp(paint[:3] / paint[3].clamp_min(1e-12), holes)
+    return surroundings.lerp(colors, inside).lerp(paint[:, :3] / paint[:, 3:].clamp_min(1e-12), hidden)
 
 
 def is_backdrop(mask: Bool[np.ndarray, "grid grid"]) -> bool:
     """Whether a mask is large and cut by two of the photo's borders or more, so that its shape says nothing."""
     borders = sum(edge.any() for turned in (mask, mask.T) for edge in (turned[:3], turned[-3:]))
-    return bool(mask.mean() > _BACKDROP_AREA and borders >= 2)
+    return bool(borders >= 2 and np.count_nonzero(mask) > _BACKDROP_AREA * mask.size)
 
 
 def _clearest_window(mask: Bool[np.ndarray, "grid grid"]) -> tuple[Float[Tensor, "2"], float]:
@@ -63,26 +68,30 @@ def _clearest_window(mask: Bool[np.ndarray, "grid grid"]) -> tuple[Float[Tensor,
     return (torch.tensor([column, row]) + side / 2) / GRID, side / GRID
 
 
-def _box(photo: Photo, coverage: Coverage) -> tuple[Float[Tensor, "2"], Float[Tensor, "2"]]:
-    """The centre and sides, in pixels."""
-    corners = bounds(coverage[None] > 127).view(2, 2) * torch.tensor(photo.shape[:0:-1])
-    return corners.mean(dim=0), corners[1] - corners[0]
+def _squares(photo: Photo, coverage: Coverage) -> tuple[Pairs, Pairs]:
+    """The centres and sides, in pixels, of the smallest squares around the masks."""
+    corners = bounds(coverage > 127).view(-1, 2, 2) * torch.tensor(photo.shape[:0:-1])
+    return corners.mean(dim=1), (corners[:, 1] - corners[:, 0]).amax(dim=1, keepdim=True).expand(-1, 2)
 
 
 def _cut(
-    photo: Photo, layers: Float[Tensor, "n grid grid"], centre: Float[Tensor, "2"], sides: Float[Tensor, "2"], size: int
-) -> tuple[Crop, Float[Tensor, "n size size"]]:
-    """The same window of the photo and of layers on the masks' grid."""
-    whole, side = torch.tensor(photo.shape[:0:-1]), float(sides.min())
-    window = torch.cat([(sides / whole).diag(), (2 * centre / whole - 1)[:, None]], dim=1)
-    places = functional.affine_grid(window[None].to(photo), [1, 1, size, size], align_corners=False)
-    if side > 1.5 * size:
-        photo = functional.interpolate(photo[None], scale_factor=size / side, mode="bilinear", antialias=True)[0]
-    colors = functional.grid_sample(photo[None], places, "bicubic", "border", align_corners=False)[0]
-    return colors.clamp(0, 1), functional.grid_sample(layers[None].to(photo), places, align_corners=False)[0]
+    photo: Photo, layers: UInt8[Tensor, "n layers grid grid"], centres: Pairs, sides: Pairs, size: int
+) -> tuple[Crops, Float[Tensor, "n layers size size"]]:
+    """The same windows of the photo and of layers on the masks' grid."""
+    whole = torch.tensor(photo.shape[:0:-1])
+    windows = torch.cat([(sides / whole).diag_embed(), (2 * centres / whole - 1)[:, :, None]], dim=2)
+    places = functional.affine_grid(windows.to(photo), [len(windows), 1, size, size], align_corners=False)
+    colors = []
+    for window, side in zip(places.split(1), sides.amin(dim=1).tolist(), strict=True):
+        source = photo[None]
+        if side > 1.5 * size:  # Each large window needs the photo at a scale of its own.
+            source = functional.interpolate(source, scale_factor=size / side, mode="bilinear", antialias=True)
+        colors.append(functional.grid_sample(source, window, "bicubic", "border", align_corners=False))
+    cut = functional.grid_sample(layers.to(photo.device) / 255, places, align_corners=False)
+    return torch.cat(colors).clamp_(0, 1), cut
 
 
-def _blurred(picture: Float[Tensor, "n size size"], cells: int) -> Float[Tensor, "n size size"]:
+def _blurred(pictures: Float[Tensor, "n channels size size"], cells: int) -> Float[Tensor, "n channels size size"]:
     """With no more detail than `cells` pixels a side hold."""
-    small = functional.interpolate(picture[None], cells, mode="bilinear", antialias=True)
-    return functional.interpolate(small, picture.shape[1:], mode="bilinear")[0]
+    small = functional.interpolate(pictures, cells, mode="bilinear", antialias=True)
+    return functional.interpolate(small, pictures.shape[2:], mode="bilinear")

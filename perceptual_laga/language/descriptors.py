@@ -8,6 +8,7 @@ from sklearn.metrics import silhouette_score
 from torch import Tensor
 from torch.nn import functional
 
+from perceptual_laga import ranks
 from perceptual_laga.language.field import Descriptors, Sightings
 from perceptual_laga.progress import Progress
 
@@ -38,15 +39,19 @@ def descriptor_weights(centroids: Float[Tensor, "k dim"], embeddings: Float[Tens
 
 
 def describe(sightings: Sightings, most: int, seed: int, progress: Progress) -> Descriptors:
-    owners: list[int] = []
-    of_sighting, vectors, weights = torch.empty_like(sightings.owners), [sightings.embeddings[:0]], [torch.empty(0)]
-    for owner in progress.track(sightings.owners.unique().tolist(), "Describing objects"):
-        own = sightings.owners == owner
-        embeddings = sightings.embeddings[own]
+    def cluster(owner: int) -> tuple[Tensor, Tensor, Tensor]:
+        embeddings = sightings.embeddings[sightings.owners == owner]
         labels = adaptive_k_means(embeddings, most, seed % 2**32)
         centroids = torch.stack([embeddings[labels == label].mean(dim=0) for label in labels.unique()])
-        of_sighting[own] = labels + len(owners)
+        return labels, centroids, descriptor_weights(centroids, embeddings)
+
+    objects = sightings.owners.unique().tolist()
+    owners: list[int] = []
+    of_sighting, vectors, weights = torch.empty_like(sightings.owners), [sightings.embeddings[:0]], [torch.empty(0)]
+    clustered = ranks.share_out(cluster, objects, progress, "Describing objects")
+    for owner, (labels, centroids, own_weights) in zip(objects, clustered, strict=True):
+        of_sighting[sightings.owners == owner] = labels + len(owners)
         owners += [owner] * len(centroids)
         vectors.append(centroids)
-        weights.append(descriptor_weights(centroids, embeddings))
+        weights.append(own_weights)
     return Descriptors(torch.tensor(owners, dtype=torch.long), torch.cat(vectors), torch.cat(weights), of_sighting)

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import torch
 from jaxtyping import Bool, Float, Int, UInt8
 from torch import Tensor
 
+from perceptual_laga.errors import reading
 from perceptual_laga.storage import Format
 
 FORMAT = Format("language-field", 1)
@@ -121,5 +123,9 @@ class LanguageField:
     @classmethod
     def load(cls, path: Path) -> "LanguageField":
         stored = FORMAT.load(path)
-        stored["sightings"]["embeddings"] = stored["sightings"]["embeddings"].float()
-        return cls(**stored | {name: part(**stored[name]) for name, part in _PARTS.items()})
+        with reading(path, "Delete it, and resume the run to make it again."):
+            stored["sightings"]["embeddings"] = stored["sightings"]["embeddings"].float()
+            field = cls(**stored | {name: part(**stored[name]) for name, part in _PARTS.items()})
+            # Raises if an object is a part of itself, for which a query would climb for ever.
+            TopologicalSorter(dict(enumerate(field.objects.parents[:, None].tolist()))).prepare()
+        return field

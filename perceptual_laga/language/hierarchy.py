@@ -3,16 +3,21 @@
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
+from scipy import sparse
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from perceptual_laga.language.consensus import containment, shared_weight
-from perceptual_laga.language.evidence import Evidence, Group
+from perceptual_laga import ranks
+from perceptual_laga.language.consensus import containment
+from perceptual_laga.language.evidence import Evidence
 from perceptual_laga.language.field import LEVELS, Objects
+from perceptual_laga.language.tally import Group, Indices
 from perceptual_laga.progress import Progress
 from perceptual_laga.splat.gaussians import Gaussians
 
 _NEIGHBOURS, _FURTHEST, _STRAY_BELOW, _WIDE = 8, 3.0, 0.4, 0.5
+_ENOUGH = 4096
+"""Gaussians to measure an object's radius on."""
 
 
 def parents_of(shared: Float[np.ndarray, "n n"]) -> np.ndarray:
@@ -21,52 +26,63 @@ def parents_of(shared: Float[np.ndarray, "n n"]) -> np.ndarray:
     return np.array([np.flatnonzero(row)[weights[row].argmin()] if row.any() else -1 for row in holds], int)
 
 
-def _neighbours(places: Float[np.ndarray, "n 3"], voted: np.ndarray, unvoted: np.ndarray) -> Int[np.ndarray, "n k"]:
-    """For those Gaussians, the nearest voted ones. -1 stands for any much further than its own neighbours."""
-    tree, table = KDTree(places[voted]), np.full((len(places), _NEIGHBOURS), -1, np.int32)
-    ids = np.append(voted, -1)  # The tree gives the index past its last for a neighbour that does not exist.
-    distances, nearest = tree.query(places[voted], k=range(2, _NEIGHBOURS + 2), workers=-1)
-    table[voted], spacing = ids[nearest], np.append(distances[:, -1], 0)
-    distances, nearest = tree.query(places[unvoted], k=_NEIGHBOURS, workers=-1)
-    table[unvoted] = np.where(distances <= _FURTHEST * spacing[nearest], ids[nearest], -1)
-    return table
-
-
-def assemble(
-    groups: list[Group],
-    evidence: Evidence,
-    gaussians: Gaussians,
-    seen: Bool[Tensor, "gaussians"],
-    progress: Progress,
-) -> Objects:
-    """Object i is `groups[i]` with its parts.
-
-    `seen` Gaussians go with their neighbours: those that got no vote join an object that surrounds them, and those
-    that lie among others leave it, if they are faint or very wide for it.
-    """
-    shared, places = shared_weight(groups, evidence), gaussians.means.cpu().numpy()
-    widths = gaussians.scales.amax(dim=1).exp().cpu().numpy()
-    parents, unvoted = parents_of(shared), np.flatnonzero(seen.numpy() & (evidence.weight == 0))
-    neighbours = _neighbours(places, np.flatnonzero(evidence.weight), unvoted)
-    around_unvoted = neighbours[unvoted]
-
-    rows, inherited = [np.empty(0, int)] * len(groups), [np.empty(0, int)] * len(groups)
-    by_weight = shared.diagonal().argsort()
-    for index in progress.track(by_weight, "Assembling objects"):
-        own, member = groups[index].gaussians, np.zeros(len(places) + 1, bool)
-        member[own] = True
-        radius = np.median(np.linalg.norm(places[own] - np.median(places[own], axis=0), axis=1))
-        odd = (evidence.weight[own] < evidence.weight[own].mean()) | (widths[own] > _WIDE * radius)
-        suspects = own[odd & seen.numpy()[own]]
-        member[suspects[member[neighbours[suspects]].mean(axis=1) < _STRAY_BELOW]] = False
-        member[unvoted[member[around_unvoted].mean(axis=1) > 0.5]] = True
-        member[inherited[index]] = True
-        rows[index] = np.flatnonzero(member)
-        if parents[index] >= 0:
-            inherited[parents[index]] = np.concatenate([inherited[parents[index]], rows[index]])
+def assemble(groups: list[Group], members: list[Indices], evidence: Evidence) -> Objects:
+    """Object i has the place of `groups[i]` in the hierarchy, and holds `members[i]` and those of all its parts."""
+    shared = evidence.shared_weight(groups)
+    parents, by_weight, rows = parents_of(shared), shared.diagonal().argsort(), list(members)
+    for index in by_weight:
+        if len(parts := np.flatnonzero(parents == index)):
+            member = np.zeros(len(evidence.weight), bool)
+            for own in (index, *parts):
+                member[rows[own]] = True
+            rows[index] = np.flatnonzero(member)
     levels = np.zeros(len(groups), int)
     for index in by_weight[::-1]:
         levels[index] = 0 if parents[index] < 0 else min(levels[parents[index]] + 1, len(LEVELS) - 1)
     return Objects.of(
-        list(map(torch.from_numpy, rows)), len(places), torch.from_numpy(levels), torch.from_numpy(parents)
+        list(map(torch.from_numpy, rows)), len(evidence.weight), torch.from_numpy(levels), torch.from_numpy(parents)
     )
+
+
+def with_neighbours(
+    groups: list[Group], evidence: Evidence, gaussians: Gaussians, seen: Bool[Tensor, "gaussians"], progress: Progress
+) -> list[Indices]:
+    """Each group's Gaussians, once the `seen` ones have gone with their neighbours.
+
+    Those that got no vote join an object that surrounds them, and those that lie among others leave it, if they are
+    faint or very wide for it.
+    """
+    places, widths = gaussians.means.cpu().numpy(), gaussians.scales.amax(dim=1).exp().cpu().numpy()
+    unvoted = np.flatnonzero(seen.numpy() & (evidence.weight == 0))
+    neighbours = _neighbours(places, np.flatnonzero(evidence.weight), unvoted)
+    near, rank = np.nonzero(neighbours[unvoted] >= 0)
+    near = unvoted[near]
+    unvoted_near = sparse.csr_array((np.ones(len(near), bool), (neighbours[near, rank], near)), [len(places)] * 2)
+
+    def settle(group: Group) -> Indices:
+        own, member = group.gaussians, np.zeros(len(places) + 1, bool)
+        if not len(own):
+            return own
+        member[own] = True
+        some = places[own[:: len(own) // _ENOUGH + 1]]
+        radius = np.median(np.linalg.norm(some - np.median(some, axis=0), axis=1))
+        odd = (evidence.weight[own] < evidence.weight[own].mean()) | (widths[own] > _WIDE * radius)
+        suspects = own[odd & seen.numpy()[own]]
+        member[suspects[member[neighbours[suspects]].mean(axis=1) < _STRAY_BELOW]] = False
+        own = own[member[own]]
+        touched, counts = np.unique(unvoted_near[own].indices, return_counts=True)
+        return np.concatenate([own, touched[counts > _NEIGHBOURS / 2]])
+
+    return ranks.share_out(settle, groups, progress, "Assembling objects", side_by_side=True)
+
+
+def _neighbours(places: Float[np.ndarray, "n 3"], voted: Indices, unvoted: Indices) -> Int[np.ndarray, "n k"]:
+    """For those Gaussians, the nearest voted ones. -1 stands for any much further than its own neighbours."""
+    tree = KDTree(places[voted], balanced_tree=False, compact_nodes=False)
+    table, workers = np.full((len(places), _NEIGHBOURS), -1, np.int32), torch.get_num_threads()
+    ids = np.append(voted, -1)  # The tree gives the index past its last for a neighbour that does not exist.
+    distances, nearest = tree.query(places[voted], k=range(2, _NEIGHBOURS + 2), workers=workers)
+    table[voted], spacing = ids[nearest], np.append(distances[:, -1], 0)
+    distances, nearest = tree.query(places[unvoted], k=_NEIGHBOURS, workers=workers)
+    table[unvoted] = np.where(distances <= _FURTHEST * spacing[nearest], ids[nearest], -1)
+    return table

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, Shaped, UInt8, UInt64
 from scipy import ndimage
 from torch import Tensor
 
@@ -16,7 +16,7 @@ from perceptual_laga.storage import Payload
 
 MIN_AREA = 12
 """In cells: the paper's 400 pixels at 1080p."""
-_MIN_QUALITY, _MIN_STABILITY, _SAME_ABOVE = 0.7, 0.85, 0.85
+MIN_QUALITY, _MIN_STABILITY, _SAME_ABOVE = 0.7, 0.85, 0.85
 _SPECK = 0.05
 
 
@@ -34,15 +34,16 @@ class Masks:
     @classmethod
     def accepted(cls, proposals: Proposals, valid: Bool[Tensor, "grid grid"]) -> "Masks":
         """The proposals that SAM is sure of, whose outline is stable, and that lie on the `valid` part of the photo."""
-        areas = (proposals.logits > 0).flatten(2).count_nonzero(dim=2)
-        levels = areas.argsort(dim=1, descending=True, stable=True).argsort(dim=1)
-        sure = (proposals.quality > _MIN_QUALITY) & (areas >= MIN_AREA)
-        logits, valid = proposals.logits[sure], valid.to(areas.device)
-        core, reach = ((logits > 1) & valid).count_nonzero(dim=(1, 2)), (logits > -1).count_nonzero(dim=(1, 2))
-        stable = core > _MIN_STABILITY * reach
+        areas = count_above(proposals.logits, 0)
+        levels = areas.argsort(dim=1, descending=True, stable=True).argsort(dim=1).flatten()
+        (sure,) = ((proposals.quality > MIN_QUALITY) & (areas >= MIN_AREA)).flatten().nonzero(as_tuple=True)
+        logits = proposals.logits.flatten(0, 1).index_select(0, sure)
+        reach = count_above(logits, -1)
+        logits = logits.clamp_max_(torch.where(valid.to(logits.device), torch.inf, -torch.inf))
+        (stable,) = (count_above(logits, 1) > _MIN_STABILITY * reach).nonzero(as_tuple=True)
         # Logits climb by about four across the cell that an edge passes through.
-        coverage = (logits[stable] * 64 + 128).clamp_(0, 255).byte() * valid
-        return cls(coverage.cpu(), proposals.quality[sure][stable].cpu(), levels[sure][stable].cpu())
+        coverage = logits.index_select(0, stable).mul_(64).add_(128).clamp_(0, 255).byte()
+        return cls(coverage.cpu(), proposals.quality.flatten()[sure[stable]].cpu(), levels[sure[stable]].cpu())
 
     @classmethod
     def joined(cls, parts: Iterable["Masks"]) -> "Masks":
@@ -57,26 +58,31 @@ class Masks:
 
     @property
     def inside(self) -> Bool[Tensor, "n grid grid"]:
-        return self.coverage > 127
+        return torch.from_numpy(self.coverage.numpy() > 127)
 
     def distinct(self) -> "Masks":
         """The best of each set of near copies, without its specks."""
-        ranked = self[self.quality.argsort(descending=True, stable=True)]
-        same, kept = overlaps(ranked.inside, ranked.inside) > _SAME_ABOVE, []
-        covered = torch.zeros(len(self), dtype=torch.bool)
-        for index in range(len(self)):
-            if not covered[index]:
-                kept.append(index)
-                covered |= same[index]
-        masks = ranked[kept]
-        for coverage in masks.coverage.numpy():
-            pieces, _ = ndimage.label(coverage > 0)
-            sizes = np.bincount(pieces.ravel(), weights=coverage.ravel())
-            coverage *= (sizes >= _SPECK * sizes.max())[pieces]
+        bits, waiting, kept = _Bits.of(self.inside), np.argsort(-self.quality.numpy(), kind="stable"), []
+        while len(waiting):
+            kept.append(int(waiting[0]))
+            waiting = waiting[1:][~bits.like(bits, waiting[0], _SAME_ABOVE)[waiting[1:]]]
+        masks = self[kept]
+        for coverage in map(cut_out, masks.coverage.numpy()):
+            pieces, count = ndimage.label(coverage)
+            if count > 1:
+                sizes = np.bincount(pieces.ravel(), weights=coverage.ravel())
+                coverage *= (sizes >= _SPECK * sizes.max())[pieces]
         return masks
 
+    def include(self, regions: Bool[Tensor, "n grid grid"], above: float) -> Bool[Tensor, "n"]:
+        """Whether each region has an IoU above this with one of the masks."""
+        mine, theirs = _Bits.of(self.inside), _Bits.of(regions)
+        return torch.tensor(
+            [bool(mine.like(theirs, row, above).any()) for row in range(len(regions))], dtype=torch.bool
+        )
+
     def to_payload(self) -> Payload:
-        deflated = zlib.compress(self.coverage.numpy().tobytes())
+        deflated = zlib.compress(self.coverage.numpy().tobytes(), level=1)
         return vars(self) | {"coverage": torch.frombuffer(bytearray(deflated), dtype=torch.uint8)}
 
     @classmethod
@@ -85,15 +91,47 @@ class Masks:
         return cls(torch.tensor(coverage), payload["quality"], payload["levels"])
 
 
-def overlaps(a: Bool[Tensor, "m grid grid"], b: Bool[Tensor, "n grid grid"]) -> Float[Tensor, "m n"]:
-    """The IoU of every pair, counted on packed bits."""
-    rows, columns = (np.packbits(x.flatten(1).numpy(), axis=1).view(np.uint64) for x in (a, b))
-    shared = np.array([np.bitwise_count(row & columns).sum(axis=1) for row in rows]).reshape(len(a), len(b))
-    either = np.bitwise_count(rows).sum(axis=1)[:, None] + np.bitwise_count(columns).sum(axis=1) - shared
-    return torch.from_numpy(shared / np.maximum(either, 1)).float()
+@dataclass(frozen=True, eq=False)
+class _Bits:
+    """Regions, packed 64 cells to a word."""
+
+    words: UInt64[np.ndarray, "n words"]
+    areas: Int[np.ndarray, "n"]
+
+    @classmethod
+    def of(cls, regions: Bool[Tensor, "n grid grid"]) -> "_Bits":
+        words = np.packbits(regions.flatten(1).numpy(), axis=1).view(np.uint64)
+        return cls(words, np.bitwise_count(words).sum(axis=1, dtype=int))
+
+    def like(self, others: "_Bits", row: int, above: float) -> Bool[np.ndarray, "n"]:
+        """Which of these have an IoU above this with one of the `others`. Only those of about its area can."""
+        area = others.areas[row]
+        like = np.minimum(self.areas, area) > above * np.maximum(self.areas, area)
+        shared = np.bitwise_count(self.words[like] & others.words[row]).sum(axis=1, dtype=int)
+        like[like] = shared > above * (self.areas[like] + area - shared)
+        return like
+
+
+def count_above(logits: Float[Tensor, "*n grid grid"], level: float) -> Float[Tensor, "*n"]:
+    return torch.gt(logits, level, out=torch.empty_like(logits)).sum(dim=(-2, -1))  # Quicker than by way of bools.
+
+
+def cut_out(region: Shaped[np.ndarray, "grid grid"]) -> Shaped[np.ndarray, "rows columns"]:
+    """A view of the box that holds all but zeros. Most masks are small, so this spares most of any work on them."""
+    rows, columns = region.any(axis=1), region.any(axis=0)
+    return region[rows.argmax() : GRID - rows[::-1].argmax(), columns.argmax() : GRID - columns[::-1].argmax()]
+
+
+def holes(region: Bool[np.ndarray, "grid grid"]) -> Bool[np.ndarray, "grid grid"]:
+    """What a region encloses. `binary_fill_holes` takes several times as long."""
+    enclosed = region.copy()
+    box = cut_out(enclosed)
+    outside, _ = ndimage.label(np.pad(~box, 1, constant_values=True))
+    box[:] = outside[1:-1, 1:-1] > 1
+    return enclosed
 
 
 def bounds(inside: Bool[Tensor, "n grid grid"]) -> Float[Tensor, "n 4"]:
     """Each mask's box, as fractions of the photo: left, top, right, bottom."""
-    spans = torch.stack([inside.any(dim=1), inside.any(dim=2)], dim=1).byte()
+    spans = torch.from_numpy(np.stack([inside.numpy().any(axis=1), inside.numpy().any(axis=2)], axis=1)).byte()
     return torch.cat([spans.argmax(dim=2), GRID - spans.flip(2).argmax(dim=2)], dim=1) / GRID

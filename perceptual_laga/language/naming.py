@@ -10,7 +10,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from perceptual_laga import storage
+from perceptual_laga import ranks, storage
 from perceptual_laga.language.descriptors import describe
 from perceptual_laga.language.field import Baselines, LanguageField, Objects, Sightings
 from perceptual_laga.language.models import Encoder
@@ -19,27 +19,28 @@ from perceptual_laga.language.settings import LanguageSettings
 from perceptual_laga.progress import Progress
 
 _WORDS = resources.files(__package__).joinpath("vocabulary.txt").read_text(encoding="utf-8").splitlines()
-_CACHE = storage.Format("vocabulary", 1)
-_BATCH = 48
+_CACHE = storage.Format("vocabulary", 2)
+_BATCH = 24
 
 
-def _embedded_words(encoder: Encoder, progress: Progress) -> Float[Tensor, "texts dim"]:
+def embedded_words(encoder: Encoder, progress: Progress | None = None) -> Float[Tensor, "texts dim"]:
     """The vocabulary, and then the canonical phrases."""
     texts = [*_WORDS, *CANONICAL_PHRASES]
 
-    def embed() -> storage.Payload:
-        starts = progress.track(range(0, len(texts), _BATCH), "Learning the vocabulary")
-        return {"texts": torch.cat([encoder.texts(texts[start : start + _BATCH]) for start in starts]).cpu()}
+    def embed(some: list[str]) -> Float[Tensor, "some dim"]:
+        key = storage.digest(encoder.identity, some)
+        return storage.cached(_CACHE, key, lambda: {"texts": encoder.texts(some).cpu()})["texts"]
 
-    return storage.cached(_CACHE, storage.digest(encoder.identity, texts), embed)["texts"]
+    batches = [texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH)]
+    return torch.cat(ranks.share_out(embed, batches, progress, "Learning the vocabulary", side_by_side=True))
 
 
 def name_objects(
     objects: Objects, sightings: Sightings, encoder: Encoder, settings: LanguageSettings, seed: int, progress: Progress
 ) -> LanguageField:
-    words, canonical = _embedded_words(encoder, progress).tensor_split([len(_WORDS)])
+    words, canonical = embedded_words(encoder, progress).tensor_split([len(_WORDS)])
     descriptors = describe(sightings, settings.max_descriptors, seed, progress)
-    table = similarity(descriptors, len(objects), words)
+    table = ranks.once(lambda: similarity(descriptors, len(objects), words))
     best = table.max(dim=0)
     spread = float((table - table.mean(dim=0)).square().mean().sqrt())
     return LanguageField(

@@ -2,12 +2,13 @@
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from scipy import ndimage
 from skimage.segmentation import felzenszwalb, find_boundaries
 from torch import Tensor
 
-from perceptual_laga.language.masks import GRID, MIN_AREA, Masks, bounds
+from perceptual_laga.language.masks import GRID, MIN_AREA, Masks, bounds, count_above, holes
+from perceptual_laga.language.models import Proposals
 
 _MOST_PATCHES, _MOST_BOXES = 140, 80
 _SUPPORT_AREAS = (0.01, 0.04, 0.16)
@@ -28,11 +29,18 @@ def patch_points(rgb: Float[Tensor, "3 grid grid"]) -> Float[Tensor, "n 2"]:
     return (torch.from_numpy(centres).flip(1).float() + 0.5) / GRID
 
 
+def times_covered(points: Float[Tensor, "n 2"], proposals: Proposals) -> Int[Tensor, "n"]:
+    """For each point, the number of prompts whose finest mask holds it. On the CPU."""
+    x, y = (points * GRID).long().to(proposals.logits.device).T
+    finest = count_above(proposals.logits, 0).argmin(dim=1)
+    return (proposals.logits[:, :, y, x].take_along_dim(finest[:, None, None], dim=1) > 0).sum(dim=(0, 1)).cpu()
+
+
 def standout_boxes(masks: Masks) -> Float[Tensor, "n 4"]:
     """Boxes around what stands out: holes in large masks, gaps between them, and clumps of small ones."""
     inside = masks.inside.numpy()
-    shares = inside.mean(axis=(1, 2))
-    regions = [ndimage.binary_fill_holes(mask) & ~mask for mask in inside[shares > _SUPPORT_AREAS[0]]]
+    shares = np.array([np.count_nonzero(mask) / mask.size for mask in inside])
+    regions = [holes(mask) for mask in inside[shares > _SUPPORT_AREAS[0]]]
     for least in _SUPPORT_AREAS:
         regions.append(ndimage.binary_opening(~inside[shares > least].any(axis=0)))
         regions.append(ndimage.binary_closing(inside[shares <= least].any(axis=0), iterations=2))

@@ -13,13 +13,14 @@ from perceptual_laga.errors import InputError
 from perceptual_laga.language import relevance
 from perceptual_laga.language.field import LanguageField
 from perceptual_laga.language.models import Encoder, load_encoder
+from perceptual_laga.language.rules import DECISIVE, RULES, Verdicts
 
 NEAR = 0.5
 """Another object is an instance too if its margin is within this of the best one's."""
 WHOLE = 0.7
 """A part looks much like its whole, so it is the answer only if its margin is higher by this much."""
 _STRICTNESS_RANGE = 6.0
-_VETO, _CLAIMED = 10.0, 0.5
+_LONGEST_TEXT = 10_000
 _PICTURE_NEEDED, _PICTURE_UNIT = 0.65, 0.05
 """Pictures are far more like each other than like any text, so their cosines have a scale of their own."""
 
@@ -78,41 +79,40 @@ class Matcher:
 
     def texts(self, texts: list[str], negatives: Sequence[str] = ()) -> list[Answer]:
         """An object that one of the `negatives` describes better than the text does is no match."""
-        table, named = self._fits([*texts, *negatives])
-        fits, against = table.tensor_split([len(texts)])
-        margins = fits
-        if self._field.relevance == "canonical" and fits.numel():  # Only the arg max matches, and it always does.
-            margins = _VETO * (fits == fits.amax(dim=1, keepdim=True)) + fits - _VETO / 2
+        verdicts, asked = self._judge([*texts, *negatives]), len(texts)
+        margins = verdicts.margins[:asked]
         if negatives:
-            margins = margins.where(fits >= against.amax(dim=0), margins.clamp_max(0) - _VETO)
-        return [Answer(margins[row], named[row], self._parents) for row in range(len(texts))]
+            outdone = verdicts.fits[:asked] < verdicts.fits[asked:].amax(dim=0)
+            margins = margins.where(~outdone, margins.clamp_max(0) - DECISIVE)
+        return [Answer(margins[row], verdicts.named[row], self._parents) for row in range(asked)]
 
     def picture(self, image: UInt8[Tensor, "3 height width"]) -> Answer:
         crop = functional.interpolate(image[None] / 255, self._encoder.size, mode="bilinear", antialias=True)
-        (cosines,) = self._similarities(self._encoder.images(crop).cpu())
+        (cosines,) = relevance.similarity(self._field.descriptors, len(self._parents), self._encoder.images(crop).cpu())
         return Answer((cosines - _PICTURE_NEEDED) / _PICTURE_UNIT, torch.zeros_like(cosines).bool(), self._parents)
 
     def classify(self, texts: list[str]) -> Int[Tensor, "gaussians"]:
         """Each Gaussian's best text, over all the objects that it belongs to, or -1 if there are none."""
         if not texts:
             raise InputError("There are no classes to choose from. Give one or more.")
-        fits = self._fits(texts)[0]
-        if self._field.relevance != "canonical" and fits.numel():
-            # A class that some object fits very well is less likely to be meant by a weak fit elsewhere.
-            fits = fits - _CLAIMED * fits.amax(dim=1, keepdim=True).clamp_min(0)
-        best = torch.stack([self._field.objects.spread(row) for row in fits]).max(dim=0)
+        best = torch.stack([self._field.objects.spread(row) for row in self._judge(texts).as_classes]).max(dim=0)
         return best.indices.where(best.values.isfinite(), -1)
 
-    def _fits(self, texts: list[str]) -> tuple[relevance.Table, Bool[Tensor, "texts objects"]]:
-        """How well each text fits each object, and whether it is a plain name for it."""
-        if not all(text.strip() for text in texts):
-            raise InputError("A query is empty. Describe the thing to find, such as 'red mug'.")
-        vectors = self._encoder.texts(texts).cpu()
-        if self._field.relevance == "canonical":
-            fits = relevance.weighted_relevance(self._field, vectors)
-            return fits, torch.zeros_like(fits).bool()
-        similarities = self._similarities(vectors)
-        return relevance.margin(self._field, similarities), relevance.is_name(self._field, similarities)
+    def _judge(self, texts: list[str]) -> Verdicts:
+        for text in texts:
+            _check(text)
+        return RULES[self._field.relevance](self._field, self._encoder.texts(texts).cpu())
 
-    def _similarities(self, vectors: relevance.Texts) -> relevance.Table:
-        return relevance.similarity(self._field.descriptors, len(self._parents), vectors)
+
+def _check(text: str) -> None:
+    if not text.strip():
+        raise InputError("A query is empty. Describe the thing to find, such as 'red mug'.")
+    if len(text) > _LONGEST_TEXT:
+        raise InputError(
+            f"A query has {len(text):,} characters, and the limit is {_LONGEST_TEXT:,}. "
+            "Describe the thing in a few words."
+        )
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise InputError(f"The query {text!a} is not valid text. Set your terminal to UTF-8.") from error

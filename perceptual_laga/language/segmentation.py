@@ -1,22 +1,23 @@
 """Runs SAM on one photo, through the cache."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor
 
 from perceptual_laga import storage
 from perceptual_laga.language import prompts
-from perceptual_laga.language.masks import GRID, Masks
+from perceptual_laga.language.masks import GRID, MIN_QUALITY, Masks
 from perceptual_laga.language.models import Embedded, Proposals, Segmenter
 from perceptual_laga.splat.photos import Photos
 
-_CACHE = storage.Format("masks", 1)
+_CACHE = storage.Format("masks", 2)
 """The version rises whenever the same photo and settings would give other masks."""
 _GRID_SIDE = 8
-_BATCH = 32
+_BATCH, _WAVE = 32, 16
+_ENOUGH_COVER = 2
+"""A point within the finest masks of this many others would only find the same again."""
 BACKDROP = torch.full((3,), 0.5)
 """What the models see through a transparent photo."""
 
@@ -28,6 +29,10 @@ class Segmentation:
         self._segmenter, self._photos, self._index = segmenter, photos, index
         self._key = segmenter.identity, photos.digest(index)
         self._small = photos.load(index, photos.views[index].camera.resized(GRID, GRID))
+        self.kept = torch.ones(GRID, GRID, dtype=torch.bool) if self._small.keep is None else self._small.keep
+        """False where the photo's own mask says to ignore it."""
+        self._valid = self.kept if self._small.alpha is None else self.kept & (self._small.alpha > 0)
+        self._seen: Embedded | None = None
 
     def on_grid(self, side: int) -> Masks:
         """The paper's masks."""
@@ -37,8 +42,8 @@ class Segmentation:
         """Masks for points on the photo's patches of colour, and then for boxes around what stands out among them."""
 
         def explore() -> Masks:
-            points = torch.cat([prompts.grid_points(_GRID_SIDE), prompts.patch_points(self._small.over(BACKDROP))])
-            found = self._ask(self._embedded.points, points)
+            points = torch.cat([prompts.patch_points(self._small.over(BACKDROP)), prompts.grid_points(_GRID_SIDE)])
+            found = self._accepted(self._ask_new_points(points))
             return Masks.joined([found, self._ask(self._embedded.boxes, prompts.standout_boxes(found))]).distinct()
 
         return self._cached("explored", explore)
@@ -50,19 +55,22 @@ class Segmentation:
         key = storage.digest(*self._key, request)
         return Masks.from_payload(storage.cached(_CACHE, key, lambda: compute().to_payload()))
 
-    def _ask(self, decode: Callable[[Tensor], Proposals], places: Tensor) -> Masks:
+    def _ask(self, decode: Callable[..., Proposals], places: Tensor) -> Masks:
         batches = places.to(self._segmenter.device).split(_BATCH)
-        return Masks.joined(Masks.accepted(decode(batch), self._valid) for batch in batches).distinct()
+        return self._accepted(decode(batch, outlines_above=MIN_QUALITY) for batch in batches)
 
-    @cached_property
-    def kept(self) -> Bool[Tensor, "grid grid"]:
-        """False where the photo's own mask says to ignore it."""
-        return torch.ones(GRID, GRID, dtype=torch.bool) if self._small.keep is None else self._small.keep
+    def _ask_new_points(self, points: Float[Tensor, "n 2"]) -> Iterator[Proposals]:
+        covered = torch.zeros(len(points), dtype=torch.long)
+        while len(points):
+            yield (proposals := self._embedded.points(points[:_WAVE], outlines_above=MIN_QUALITY))
+            covered = covered[_WAVE:] + prompts.times_covered(points[_WAVE:], proposals)
+            points, covered = points[_WAVE:][covered < _ENOUGH_COVER], covered[covered < _ENOUGH_COVER]
 
-    @cached_property
-    def _valid(self) -> Bool[Tensor, "grid grid"]:
-        return self.kept if self._small.alpha is None else self.kept & (self._small.alpha > 0)
+    def _accepted(self, proposals: Iterable[Proposals]) -> Masks:
+        return Masks.joined(Masks.accepted(some, self._valid) for some in proposals).distinct()
 
-    @cached_property
+    @property
     def _embedded(self) -> Embedded:
-        return self._segmenter.look((255 * self._photos.load(self._index).over(BACKDROP)).round().byte())
+        if self._seen is None:  # In Python 3.11, a cached_property would make all photos queue for one lock.
+            self._seen = self._segmenter.look((255 * self._photos.load(self._index).over(BACKDROP)).round().byte())
+        return self._seen

@@ -10,26 +10,28 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from perceptual_laga import storage
+from perceptual_laga import ranks, storage
 from perceptual_laga.language.crops import blanked, in_context
-from perceptual_laga.language.evidence import Evidence, Group
+from perceptual_laga.language.evidence import Evidence
 from perceptual_laga.language.field import Sightings
-from perceptual_laga.language.masks import MIN_AREA, Masks
+from perceptual_laga.language.masks import MIN_AREA
 from perceptual_laga.language.models import Encoder
 from perceptual_laga.language.segmentation import BACKDROP
+from perceptual_laga.language.tally import Group
 from perceptual_laga.language.visibility import representatives
 from perceptual_laga.progress import Progress
 from perceptual_laga.splat.photos import Photos
 
-_CACHE = storage.Format("embeddings", 1)
+_CACHE = storage.Format("embeddings", 2)
 """The version rises whenever the same photo and masks would give other crops."""
 _MOST_VIEWS = 6
 _THUMBNAIL = 96
+_CROPS_AT_ONCE = {"cpu": 8, "cuda": 64}
 
 
-def _thumbnail(picture: Float[Tensor, "3 size size"]) -> UInt8[Tensor, "bytes"]:
+def _thumbnail(picture: UInt8[Tensor, "3 size size"]) -> UInt8[Tensor, "bytes"]:
     file = io.BytesIO()
-    image = Image.fromarray((255 * picture).byte().permute(1, 2, 0).cpu().numpy())
+    image = Image.fromarray(picture.permute(1, 2, 0).numpy())
     image.resize((_THUMBNAIL, _THUMBNAIL)).save(file, "JPEG", quality=85)
     return torch.frombuffer(bytearray(file.getvalue()), dtype=torch.uint8)
 
@@ -44,17 +46,13 @@ class Spotter:
     every_mask: bool
 
     def sightings(self, groups: list[Group], progress: Progress) -> Sightings:
-        chosen = [self._choose(group) for group in groups]
-        masks = np.concatenate([np.empty(0, int), *chosen])
-        photo_of, embeddings = self.evidence.photo_of, torch.empty(len(masks), self.encoder.dim)
-        thumbnails: dict[int, Tensor] = {}
-        for place in progress.track(np.unique(photo_of[masks]), "Embedding objects"):
-            rows = np.flatnonzero(photo_of[masks] == place)
-            distinct, inverse = np.unique(masks[rows], return_inverse=True)
-            photo = self.evidence.photos[place]
-            embedded = self._embed(photo.index, photo.masks[(distinct - self.evidence.starts[place]).tolist()])
-            embeddings[rows] = embedded["embeddings"][inverse].float()
-            thumbnails.update(zip(distinct, embedded["thumbnails"], strict=True))
+        chosen = ranks.share_out(self._choose, groups, side_by_side=True)
+        masks, photo_of = np.concatenate([np.empty(0, int), *chosen]), self.evidence.photo_of
+        distinct, inverse = np.unique(masks, return_inverse=True)
+        by_photo = [distinct[photo_of[distinct] == place] for place in np.unique(photo_of[distinct])]
+        embedded = ranks.share_out(self._embed, by_photo, progress, "Embedding objects", side_by_side=True)
+        embeddings = torch.cat([torch.empty(0, self.encoder.dim), *(some["embeddings"] for some in embedded)])
+        thumbnails = [thumbnail for some in embedded for thumbnail in some["thumbnails"]]
         return Sightings(
             owners=torch.arange(len(groups)).repeat_interleave(
                 torch.tensor([len(own) for own in chosen], dtype=torch.long)
@@ -62,18 +60,18 @@ class Spotter:
             photos=[self.photos.views[self.evidence.photos[place].index].name for place in photo_of[masks]],
             shares=torch.from_numpy(self.evidence.covered[masks]),
             backdrops=torch.from_numpy(self.evidence.backdrops[masks]),
-            embeddings=embeddings,
-            thumbnails=[thumbnails[mask] for mask in masks],
+            embeddings=embeddings[inverse],
+            thumbnails=[thumbnails[row] for row in inverse],
         )
 
     def _choose(self, group: Group) -> np.ndarray:
         """Some of the group's larger and better-fitting masks. A small object gets fewer."""
         if self.every_mask:
             return self._clearest_first(group.masks)
-        fits = self.evidence.compare(group.gaussians)[0][group.masks]
+        fits = self.evidence.fits(group)
         areas = self.evidence.areas[group.masks] * (fits >= 0.9 * np.median(fits))
         masks = group.masks[areas >= 0.25 * areas.max()]
-        centre = self.means[group.gaussians].median(dim=0).values.cpu()
+        centre = self.means[group.gaussians].median(dim=0).values
         views = [self.photos.views[self.evidence.photos[place].index] for place in self.evidence.photo_of[masks]]
         directions = functional.normalize(torch.stack([view.camera.position - centre for view in views]))
         count = int(np.clip(np.log2(max(areas.max() / MIN_AREA, 1)), 2, _MOST_VIEWS))
@@ -84,12 +82,18 @@ class Spotter:
         """By area, but close-ups of a backdrop last."""
         return masks[np.lexsort((-self.evidence.areas[masks], self.evidence.backdrops[masks]))]
 
-    def _embed(self, index: int, masks: Masks) -> storage.Payload:
-        def compute() -> storage.Payload:
-            photo = self.photos.load(index).over(BACKDROP.to(self.encoder.device))
-            crop = blanked if self.blank else in_context
-            crops = torch.stack([crop(photo, coverage, self.encoder.size) for coverage in masks.coverage])
-            return {"embeddings": self.encoder.images(crops).half().cpu(), "thumbnails": list(map(_thumbnail, crops))}
+    def _embed(self, masks: np.ndarray) -> storage.Payload:
+        """The embeddings and thumbnails of some masks of one photo."""
+        place, device = self.evidence.photo_of[masks[0]], self.encoder.device
+        photo, crop = self.evidence.photos[place], blanked if self.blank else in_context
+        coverage = photo.masks.coverage[masks - self.evidence.starts[place]]
 
-        key = storage.digest(self.encoder.identity, self.photos.digest(index), masks.coverage, self.blank)
+        def compute() -> storage.Payload:
+            colors = self.photos.load(photo.index).over(BACKDROP.to(device))
+            some = coverage.split(_CROPS_AT_ONCE[device.type])
+            crops = torch.cat([crop(colors, batch, self.encoder.size) for batch in some])
+            embeddings = self.encoder.images(crops).half().cpu()
+            return {"embeddings": embeddings, "thumbnails": list(map(_thumbnail, (255 * crops).byte().cpu()))}
+
+        key = storage.digest(self.encoder.identity, self.photos.digest(photo.index), coverage, self.blank)
         return storage.cached(_CACHE, key, compute)

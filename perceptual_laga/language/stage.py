@@ -2,16 +2,18 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import replace
 
+import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
+from perceptual_laga import ranks
 from perceptual_laga.errors import InputError
-from perceptual_laga.language import affinity, consensus, hierarchy, prompts
-from perceptual_laga.language.evidence import Evidence, Group, KeyPhoto, membership
+from perceptual_laga.language import consensus, hierarchy, prompts
+from perceptual_laga.language.evidence import Evidence, KeyPhoto
 from perceptual_laga.language.field import LanguageField
-from perceptual_laga.language.masks import MIN_AREA, Masks, overlaps
+from perceptual_laga.language.masks import MIN_AREA, Masks
 from perceptual_laga.language.models import load_encoder, load_segmenter
 from perceptual_laga.language.naming import name_objects
 from perceptual_laga.language.segmentation import Segmentation
@@ -35,7 +37,10 @@ def _option(name: str) -> Iterator[None]:
 
 
 class LanguageStage:
-    """Making one fetches and checks the models, so do that before training."""
+    """Making one fetches and checks the models, so do that before training.
+
+    In a job of several ranks, all of them call `build` with the same arguments, and all get the same field.
+    """
 
     def __init__(self, settings: LanguageSettings, device: torch.device | str) -> None:
         for name in ("key_photos", "point_grid", "max_descriptors"):
@@ -54,38 +59,49 @@ class LanguageStage:
         count = settings.key_photos or _KEY_PHOTOS[self.device.type]
         surveyed = survey(gaussians, [view.camera for view in photos.views], count, progress)
         evidence = self._gather(gaussians, photos, surveyed.key_photos, progress)
-        paper = settings.grouping == "affinity"  # It embeds every mask, and fills nothing in.
+        paper = settings.grouping == "affinity"
         if paper:
-            groups = affinity.cluster(evidence, affinity.learn_features(evidence, self.device, seed, progress))
+            from perceptual_laga.language import affinity  # It takes a second to import HDBSCAN.
+
+            groups = ranks.once(
+                lambda: affinity.cluster(evidence, affinity.learn_features(evidence, self.device, seed, progress))
+            )
+            members = [group.gaussians for group in groups]
         else:
-            groups = consensus.confirmed(evidence, progress)
-        objects = hierarchy.assemble(groups, evidence, gaussians, surveyed.seen & (not paper), progress)
-        spotter = Spotter(self.encoder, photos, evidence, gaussians.means, settings.blank_crops, every_mask=paper)
+            groups = consensus.confirmed(evidence, self.device, progress)
+            members = hierarchy.with_neighbours(groups, evidence, gaussians, surveyed.seen, progress)
+        objects = hierarchy.assemble(groups, members, evidence)
+        spotter = Spotter(self.encoder, photos, evidence, gaussians.means.cpu(), settings.blank_crops, every_mask=paper)
         return name_objects(objects, spotter.sightings(groups, progress), self.encoder, settings, seed, progress)
 
     def _gather(self, gaussians: Gaussians, photos: Photos, indices: list[int], progress: Progress) -> Evidence:
-        side, key_photos, segmentations = self.settings.point_grid, [], []
-        for index in progress.track(indices, "Segmenting photos"):
+        side, follow = self.settings.point_grid, self.settings.follow_objects
+        waiting: dict[int, Segmentation] = {}  # Each holds its photo's embedding. A photo comes back to the same rank.
+
+        def segment(index: int) -> KeyPhoto:
             segmentation = Segmentation(self.segmenter, photos, index)
+            if follow:
+                waiting[index] = segmentation
             masks = segmentation.on_grid(side) if side else segmentation.explored()
-            key_photos.append(
-                KeyPhoto(index, blend_matrix(gaussians, photos.views[index].camera, segmentation.kept), masks)
-            )
-            if self.settings.follow_objects:  # It holds the photo's embedding until then.
-                segmentations.append(segmentation)
-        first = Evidence(key_photos)
-        if not self.settings.follow_objects:
-            return first
-        found = consensus.without_heaps([candidate.group for candidate in consensus.candidates(first, progress)], first)
-        pairs = list(zip(key_photos, segmentations, strict=True))
-        return Evidence([_look_again(*pair, found) for pair in progress.track(pairs, "Following objects")])
+            return KeyPhoto(index, blend_matrix(gaussians, photos.views[index].camera, segmentation.kept), masks)
+
+        evidence = Evidence(ranks.share_out(segment, indices, progress, "Segmenting photos", side_by_side=True))
+        if not follow:
+            return evidence
+        found, key_photos = evidence.holders(consensus.proposed(evidence, self.device, progress)), evidence.photos
+        del evidence
+
+        def look_again(photo: KeyPhoto) -> KeyPhoto:
+            return KeyPhoto(photo.index, photo.blend, _with_missing(photo, waiting.pop(photo.index), found))
+
+        return Evidence(ranks.share_out(look_again, key_photos, progress, "Following objects", side_by_side=True))
 
 
-def _look_again(photo: KeyPhoto, segmentation: Segmentation, found: list[Group]) -> KeyPhoto:
+def _with_missing(photo: KeyPhoto, segmentation: Segmentation, found: sparse.csr_array) -> Masks:
     """Asks SAM, by their boxes, for the objects of other photos that this one shows but has no mask of."""
-    silhouettes = photo.silhouettes(membership(found, photo.blend.shape[1]))
-    areas, order = silhouettes.flatten(1).count_nonzero(dim=1).sort(descending=True, stable=True)
+    silhouettes = photo.silhouettes(found)
+    areas = torch.tensor([np.count_nonzero(silhouette) for silhouette in silhouettes.numpy()])
+    areas, order = areas.sort(descending=True, stable=True)
     silhouettes = silhouettes[order[areas >= MIN_AREA]]
-    missing = silhouettes[~(overlaps(silhouettes, photo.masks.inside) > _FOUND_ABOVE).any(dim=1)]
-    asked = segmentation.in_boxes(prompts.distinct_boxes(missing)[:_MOST_BOXES])
-    return replace(photo, masks=Masks.joined([photo.masks, asked]).distinct())
+    missing = silhouettes[~photo.masks.include(silhouettes, _FOUND_ABOVE)]
+    return Masks.joined([photo.masks, segmentation.in_boxes(prompts.distinct_boxes(missing)[:_MOST_BOXES])]).distinct()

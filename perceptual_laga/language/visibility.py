@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from perceptual_laga import compute
+from perceptual_laga import compute, ranks
 from perceptual_laga.language.masks import GRID
 from perceptual_laga.progress import Progress
 from perceptual_laga.splat.camera import Camera
@@ -50,15 +50,20 @@ def survey(gaussians: Gaussians, cameras: list[Camera], count: int, progress: Pr
     surveyed = (
         torch.linspace(0, len(cameras) - 1, min(len(cameras), max(_MOST_SURVEYED, count))).round().long().tolist()
     )
-    seen, profiles = torch.zeros(len(gaussians), dtype=torch.bool, device=gaussians.device), []
-    for index in progress.track(surveyed, "Choosing key photos"):
+    seen, rows = (
+        torch.zeros_like(gaussians.means[:, 0], dtype=torch.bool),
+        slice(0, None, len(gaussians) // _SAMPLE + 1),
+    )
+
+    def profile(index: int) -> Float[Tensor, "3*sample"]:
         weights = compute.summed_weights(gaussians, cameras[index].within(_LONGEST_SIDE))
-        seen |= weights > 0
-        rows = slice(None, None, len(gaussians) // _SAMPLE + 1)
+        seen.logical_or_(weights > 0)
         rays = functional.normalize(gaussians.means[rows] - cameras[index].position.to(gaussians.device))
-        profiles.append((weights[rows, None].sqrt() * rays).flatten())
-    directions = functional.normalize(torch.stack(profiles))
-    return Survey(sorted(surveyed[i] for i in representatives((directions @ directions.T).cpu(), count)), seen.cpu())
+        return (weights[rows, None].sqrt() * rays).flatten().cpu()
+
+    directions = functional.normalize(torch.stack(ranks.share_out(profile, surveyed, progress, "Choosing key photos")))
+    chosen = ranks.once(lambda: representatives(directions @ directions.T, count))
+    return Survey(sorted(surveyed[i] for i in chosen), torch.stack(ranks.gather(seen.cpu())).any(dim=0))
 
 
 def representatives(similarity: Float[Tensor, "n n"], count: int) -> list[int]:

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from perceptual_laga.errors import InputError
+from perceptual_laga.errors import InputError, reading
 from perceptual_laga.language.field import LanguageField
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.view import Frame, View
@@ -48,15 +48,12 @@ def save_language(run_folder: Path, field: LanguageField) -> None:
 def load_splat(run_folder: Path) -> Splat:
     path = run_folder / SPLAT_FILE
     stored = FORMAT.load(path)
-    try:
+    with reading(path, "Copy the run again, or resume it."):
         views = [View.from_payload(view) for view in stored["views"]]
-        splat = Splat(Gaussians.of(stored["gaussians"]), views, Frame.from_payload(stored["frame"]), stored["key"])
-        sound = re.fullmatch("[0-9a-f]+", splat.key) and all(_stays_inside(view.name) for view in views)
-    except (LookupError, TypeError):
-        sound = False
-    if not sound:
-        raise InputError(f"{path} is damaged: it does not hold what a splat file should.")
-    return splat
+        if not re.fullmatch("[0-9a-f]+", stored["key"]) or not all(_stays_inside(view.name) for view in views):
+            raise ValueError("it names files outside the run")
+        gaussians = Gaussians.from_payload(stored["gaussians"])
+        return Splat(gaussians, views, Frame.from_payload(stored["frame"]), stored["key"])
 
 
 def load_language(run_folder: Path, splat: Splat) -> LanguageField | None:

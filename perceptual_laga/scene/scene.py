@@ -1,5 +1,6 @@
 """A splat, the cameras of its photos and its language field, and every way to select from them."""
 
+import contextlib
 import difflib
 import math
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ from perceptual_laga.scene.look import Look, Picture, Planes
 from perceptual_laga.scene.selection import Selection
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.gaussians import Gaussians
+from perceptual_laga.splat.images import opened
 from perceptual_laga.splat.view import Frame, View
 
 _NEIGHBOURS = 8
@@ -115,11 +117,8 @@ class Scene:
 
     def query_picture(self, picture: str | PathLike[str] | Image.Image, strictness: float = 0.5) -> Selection:
         """The objects that look like an example picture, which should show one thing."""
-        try:
-            image = picture if isinstance(picture, Image.Image) else Image.open(picture)
+        with contextlib.nullcontext(picture) if isinstance(picture, Image.Image) else opened(Path(picture)) as image:
             image = ImageOps.exif_transpose(image).convert("RGBA")
-        except (OSError, Image.DecompressionBombError) as error:
-            raise InputError(f"{picture} cannot be read as a picture: {error}") from error
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
         answer = self._matcher.picture(torch.from_numpy(np.array(image)[..., :3]).permute(2, 0, 1))
         return Selection.matching(self, answer, strictness)

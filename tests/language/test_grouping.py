@@ -17,6 +17,7 @@ from perceptual_laga.language.visibility import representatives
 from perceptual_laga.progress import Progress
 from tests.compute.reference import random_scene
 
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 SIDE = 64
 COUNT = SIDE**2 + 3
 """The last three are in no photo's heaviest Gaussians."""
@@ -43,6 +44,15 @@ def dots(means):
     return replace(random_scene(0, len(means))[0], means=means, scales=torch.full_like(means, -1))
 
 
+def confirmed(evidence):
+    return consensus.confirmed(evidence, DEVICE, Progress())
+
+
+def assembled(groups, evidence, gaussians, seen):
+    members = hierarchy.with_neighbours(groups, evidence, gaussians, seen, Progress())
+    return hierarchy.assemble(groups, members, evidence)
+
+
 def sets(groups):
     return {frozenset(group.gaussians.tolist()) for group in groups}
 
@@ -50,12 +60,18 @@ def sets(groups):
 def test_what_most_photos_agree_on_is_an_object_and_one_photos_mistake_is_not():
     photos = [photo(shift, [BEAR, NOSE, CUP][: 2 + shift % 2]) for shift in range(8)]
     photos.append(photo(9, [patch(20, 30, 45, 50)]))
-    assert sets(consensus.confirmed(Evidence(photos), Progress())) == {BEAR, NOSE, CUP}
+    assert sets(confirmed(Evidence(photos))) == {BEAR, NOSE, CUP}
 
 
 def test_two_things_apart_are_not_also_a_third():
     evidence = Evidence([photo(shift, [HEAD, CUP, HEAD | CUP]) for shift in range(4)])
-    assert sets(consensus.confirmed(evidence, Progress())) == {HEAD, CUP}
+    assert sets(confirmed(evidence)) == {HEAD, CUP}
+
+
+def test_a_large_thing_that_mostly_comes_with_a_small_one_beside_it_is_kept_without_it():
+    crumb = patch(40, 20, 52, 32)
+    evidence = Evidence([photo(shift, [HEAD, BEAR - HEAD, crumb, BEAR | crumb]) for shift in range(4)])
+    assert sets(confirmed(evidence)) == {BEAR, HEAD, BEAR - HEAD, crumb}
 
 
 def test_affinity_features_cluster_into_each_levels_objects():
@@ -69,25 +85,26 @@ def test_affinity_features_cluster_into_each_levels_objects():
 @pytest.mark.parametrize("count", [1, 3])
 def test_photos_without_masks_give_no_objects(count):
     evidence = Evidence([photo(shift, []) for shift in range(count)])
-    assert consensus.confirmed(evidence, Progress()) == []
+    assert confirmed(evidence) == []
     assert affinity.cluster(evidence, affinity.learn_features(evidence, torch.device("cpu"), 0, Progress())) == []
-    assert (
-        len(
-            hierarchy.assemble(
-                [], evidence, dots(torch.rand(COUNT, 3)), torch.ones(COUNT, dtype=torch.bool), Progress()
-            )
-        )
-        == 0
-    )
+    assert len(assembled([], evidence, dots(torch.rand(COUNT, 3)), torch.ones(COUNT, dtype=torch.bool))) == 0
+
+
+@pytest.mark.parametrize("per_mask", [8, 32])
+def test_a_sample_is_bounded_by_the_masks_and_keeps_their_areas_large_or_small(per_mask):
+    evidence = Evidence([photo(shift, [GROUND, BEAR, NOSE]) for shift in range(4)])
+    sample = evidence.sample(per_mask)
+    assert len(sample.weight) <= per_mask * len(evidence.areas)
+    np.testing.assert_allclose(sample.areas, evidence.areas, rtol=0.1)
 
 
 def test_parts_know_their_wholes_and_only_close_gaussians_that_were_seen_are_filled_in():
     evidence = Evidence([photo(shift, [NOSE, CUP, BEAR, HEAD]) for shift in range(4)])
-    groups = sorted(consensus.confirmed(evidence, Progress()), key=lambda group: -len(group.gaussians))
+    groups = sorted(confirmed(evidence), key=lambda group: -len(group.gaussians))
     places = torch.cartesian_prod(*[torch.arange(SIDE)] * 2, torch.zeros(1).long()).float()
     # Above the nose: close and seen, far and seen, close but unseen.
     unvoted, seen = torch.tensor([[10.0, 16.5, z] for z in (0.1, 30, 0.1)]), torch.arange(COUNT) < COUNT - 1
-    objects = hierarchy.assemble(groups, evidence, dots(torch.cat([places, unvoted])), seen, Progress())
+    objects = assembled(groups, evidence, dots(torch.cat([places, unvoted])), seen)
     assert objects.parents.tolist() == [-1, -1, 0, 2]
     assert objects.levels.tolist() == [0, 0, 1, 2]
     assert [objects.gaussians_of([id])[-3:].tolist() for id in range(4)] == [[id != 1, False, False] for id in range(4)]
@@ -112,8 +129,8 @@ def test_a_wide_gaussian_far_behind_an_object_is_no_part_of_it():
         min(CUP),
     )
     gaussians.means[stray], gaussians.scales[stray] = torch.tensor([60.0, 5, 20]), 3
-    groups, seen = consensus.confirmed(evidence, Progress()), torch.arange(COUNT) < SIDE**2
-    cup = hierarchy.assemble(groups, evidence, gaussians, seen, Progress()).gaussians_of([0])
+    groups, seen = confirmed(evidence), torch.arange(COUNT) < SIDE**2
+    cup = assembled(groups, evidence, gaussians, seen).gaussians_of([0])
     assert set(cup.nonzero()[:, 0].tolist()) == CUP - {stray}
 
 

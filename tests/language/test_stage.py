@@ -1,8 +1,12 @@
 """The whole stage with the real models, on the demo's scene and against its exact labels."""
 
+import shutil
+from unittest import mock
+
 import pytest
 import torch
 
+from perceptual_laga import ranks, storage
 from perceptual_laga.demo import write_capture
 from perceptual_laga.errors import InputError
 from perceptual_laga.evaluation.report import evaluate
@@ -17,6 +21,8 @@ from perceptual_laga.plugin.data import read_capture
 from perceptual_laga.progress import Progress
 from perceptual_laga.scene import Scene
 from perceptual_laga.splat.gaussians import Gaussians
+from perceptual_laga.splat.photos import Photos, Shot
+from tests.jobs import run_job
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
@@ -29,15 +35,21 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def build(folder):
+def trained(folder):
     capture, settings = read_capture(folder, 1024), ReconstructionSettings(max_gaussians=20_000)
     run = Reconstruction(seed_parameters(capture, settings, DEVICE, 0), capture.photos.training(), settings, 400, 0)
     while not run.finished:
         run.step()
-    gaussians = Gaussians.of(run.params).map(torch.Tensor.detach)
+    return capture, Gaussians.of(run.params).map(torch.Tensor.detach)
+
+
+@pytest.fixture(scope="module")
+def build(trained):
+    capture, gaussians = trained
+    photos = capture.photos.training()
 
     def build(**options):
-        field = LanguageStage(LanguageSettings(**options), DEVICE).build(gaussians, run.photos, 0, Progress())
+        field = LanguageStage(LanguageSettings(**options), DEVICE).build(gaussians, photos, 0, Progress())
         return Scene(gaussians, capture.photos.views, capture.frame, field)
 
     return build
@@ -62,6 +74,32 @@ def test_a_second_build_runs_no_model_and_gives_the_same_field(scene, build, mon
     again = build(key_photos=5).field
     assert torch.equal(again.objects.cells, scene.field.objects.cells)
     assert torch.equal(again.descriptors.vectors, scene.field.descriptors.vectors)
+
+
+def build_on_a_rank(gaussians, shots):
+    stage = LanguageStage(LanguageSettings(key_photos=2), DEVICE)
+    with mock.patch.object(stage.segmenter, "look", wraps=stage.segmenter.look) as look:
+        field = stage.build(gaussians, Photos.open(shots, 1024), 0, Progress())
+    return ranks.index(), look.call_count, field
+
+
+def test_two_ranks_share_the_photos_and_the_cache_and_end_with_the_field_of_one(
+    trained, scene, build, monkeypatch, tmp_path
+):
+    shutil.copytree(storage.cache_folder() / "vocabulary", tmp_path / "cache" / "vocabulary")
+    monkeypatch.setenv("PERCEPTUAL_LAGA_CACHE", str(tmp_path / "cache"))
+    photos = trained[0].photos.training()
+    shots = [Shot(photos.path(i), view.lens, view.camera.world_to_camera) for i, view in enumerate(photos.views)]
+
+    results = run_job(2, tmp_path, build_on_a_rank, trained[1], shots)
+
+    for model, method in ((Segmenter, "look"), (Encoder, "images")):
+        monkeypatch.delattr(model, method)
+    alone = build(key_photos=2).field
+    assert [result[:2] for result in results] == [(0, 1), (1, 1)] and len(alone.objects) > 10
+    for *_, field in results:
+        assert torch.equal(field.objects.cells, alone.objects.cells) and field.names == alone.names
+        torch.testing.assert_close(field.descriptors.vectors, alone.descriptors.vectors)
 
 
 def test_a_stored_field_gives_the_same_answers(scene, tmp_path):

@@ -47,9 +47,13 @@ def test_strictness_only_ever_takes_gaussians_away(scene):
     assert sizes[0] > sizes[-1]
 
 
-@pytest.mark.parametrize("text", ["", " \t"])
-def test_empty_text_is_refused(scene, text):
-    with pytest.raises(InputError):
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [("", "empty"), (" \t", "empty"), ("cat " * 2501, "limit is 10,000"), ("caf\udce9", "UTF-8")],
+    ids=range(4),
+)
+def test_text_that_cannot_be_a_query_is_refused(scene, text, fault):
+    with pytest.raises(InputError, match=fault):
         scene.query(text)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from perceptual_laga import InputError, Scene
+from perceptual_laga.language import field
 from perceptual_laga.scene import run
 from tests.scene import toy
 
@@ -70,11 +71,24 @@ def test_what_is_not_a_run_is_refused_with_the_remedy(tmp_path):
         lambda stored: stored["views"][0].update(name="../outside.jpg"),
         lambda stored: stored["views"][0].update(name="/outside.jpg"),
         lambda stored: stored.update(key="../outside"),
+        lambda stored: stored["gaussians"].update(quats=stored["gaussians"]["means"]),
     ],
 )
 def test_a_splat_file_that_lacks_a_part_or_points_elsewhere_is_refused(tmp_path, damage):
     path = toy.save(tmp_path, language=False) / run.SPLAT_FILE
     damage(stored := run.FORMAT.load(path))
     run.FORMAT.save(path, stored)
-    with pytest.raises(InputError, match=r"splat\.pt is damaged"):
+    with pytest.raises(InputError, match=r"splat\.pt (is damaged|lacks)"):
+        Scene.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda stored: stored.pop("baselines"), lambda stored: stored["objects"]["parents"][toy.CUP].fill_(toy.CUP_TOP)],
+)
+def test_a_field_that_lacks_a_part_or_makes_an_object_its_own_part_is_refused(tmp_path, damage):
+    (path,) = toy.save(tmp_path).glob("language-*.pt")
+    damage(stored := field.FORMAT.load(path))
+    field.FORMAT.save(path, stored)
+    with pytest.raises(InputError, match=path.name):
         Scene.load(tmp_path)

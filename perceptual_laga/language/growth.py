@@ -1,0 +1,110 @@
+"""Grows an object from every mask, many at a time and on the device."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from perceptual_laga import ranks
+from perceptual_laga.language.masks import MIN_AREA
+from perceptual_laga.language.tally import DOUBT, Indices, Tally, Weights
+from perceptual_laga.progress import Progress
+
+_MATCH, _EXPLAINED = 0.6, 0.75
+"""IoUs: a mask shows an object; a mask need not start an object of its own."""
+_ROUNDS = 8
+_SEEDS_AT_ONCE = {"cpu": 32, "cuda": 256}
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    masks: Indices
+    """Those that elect it: one from each of some photos."""
+    explains: Indices
+    """All the masks that show just the same."""
+    fit: Weights
+    """In each key photo, the IoU of the object with its best mask."""
+    area: Weights
+    """In each key photo, the cells that it fills."""
+
+    @property
+    def clear(self) -> NDArray[np.bool_]:
+        """The photos that show enough of it for SAM to have found it."""
+        return self.area >= max(MIN_AREA, 0.1 * self.area.max())
+
+    @property
+    def support(self) -> float:
+        return float((self.fit * (self.fit > _MATCH))[self.clear].sum())
+
+    @property
+    def agreement(self) -> float:
+        return self.support / max(1, self.clear.sum())
+
+
+def grow_all(tally: Tally, device: torch.device, progress: Progress) -> list[Candidate]:
+    """The object that each mask starts."""
+    batches = torch.arange(len(tally.areas), device=device).split(_SEEDS_AT_ONCE[device.type])
+    grown = ranks.share_out(_Growth(tally, device), batches, progress, "Matching masks", side_by_side=True)
+    return [candidate for batch in grown for candidate in batch]
+
+
+class _Sparse:
+    """A sparse matrix on a device, to multiply dense ones by."""
+
+    def __init__(self, matrix: sparse.csr_array, device: torch.device) -> None:
+        parts = matrix.indices, matrix.indptr[:-1], matrix.data
+        self._columns, self._starts, self._values = (torch.from_numpy(part).to(device) for part in parts)
+
+    def __matmul__(self, dense: Float[Tensor, "columns n"]) -> Float[Tensor, "rows n"]:
+        return functional.embedding_bag(self._columns, dense, self._starts, mode="sum", per_sample_weights=self._values)
+
+
+class _Growth:
+    """Votes and matches in turn. Each photo that joins shows more of the object, so it grows round to its back."""
+
+    def __init__(self, tally: Tally, device: torch.device) -> None:
+        self._by_mask, self._by_gaussian = _Sparse(tally.votes, device), _Sparse(tally.votes.T.tocsr(), device)
+        arrays = tally.shown, tally.areas, tally.photo_of
+        self._shown, self._areas, self._photo_of = (torch.from_numpy(array).to(device) for array in arrays)
+
+    def __call__(self, seeds: Int[Tensor, "seeds"]) -> list[Candidate]:
+        matched = functional.one_hot(seeds, len(self._areas)).T.float().contiguous()
+        ious, area = torch.empty_like(matched), matched.new_empty(self._shown.shape[1], len(seeds))
+        masks, fit, growing = matched.clone(), torch.empty_like(area), torch.arange(len(seeds), device=seeds.device)
+        for _ in range(_ROUNDS):
+            masks[:, growing] = matched
+            ious[:, growing], area[:, growing] = self._compare(self._elect(matched))
+            fit[:, growing], best = self._best_in_each_photo(ious[:, growing])
+            (changed,) = (best.any(dim=0) & (best != matched).any(dim=0)).nonzero(as_tuple=True)
+            if not len(changed):
+                break
+            growing, matched = growing[changed], best[:, changed]
+        columns = (x.T.cpu().numpy() for x in (masks > 0, ious > _EXPLAINED, fit, area))
+        return [Candidate(np.flatnonzero(a), np.flatnonzero(b), c, d) for a, b, c, d in zip(*columns, strict=True)]
+
+    def _elect(self, matched: Float[Tensor, "masks seeds"]) -> Float[Tensor, "gaussians seeds"]:
+        """`Tally.elect`, as zeros and ones."""
+        photos = self._shown.shape[1]
+        needed = matched.new_full((photos, matched.shape[1]), DOUBT / photos)
+        needed.index_add_(0, self._photo_of, matched, alpha=0.5)
+        return (self._by_gaussian @ matched).addmm_(self._shown, needed, alpha=-1).gt_(0)
+
+    def _compare(
+        self, members: Float[Tensor, "gaussians seeds"]
+    ) -> tuple[Float[Tensor, "masks seeds"], Float[Tensor, "photos seeds"]]:
+        """The IoU of each mask with the members as its photo shows them, and their area in each photo."""
+        shared, area = self._by_mask @ members, self._shown.T @ members
+        return shared / (self._areas[:, None] + area[self._photo_of] - shared + 1e-6), area
+
+    def _best_in_each_photo(
+        self, ious: Float[Tensor, "masks seeds"]
+    ) -> tuple[Float[Tensor, "photos seeds"], Float[Tensor, "masks seeds"]]:
+        """Each photo's best IoU, and ones at the masks that have it and are a match."""
+        photos = self._photo_of[:, None].expand_as(ious)
+        fit = ious.new_zeros(self._shown.shape[1], ious.shape[1]).scatter_reduce_(0, photos, ious, "amax")
+        return fit, ((ious == fit[self._photo_of]) & (ious > _MATCH)).float()
