@@ -126,8 +126,9 @@ def main(
     unbroken, broken = (Run(out / name, ["--data", str(data), *options.split()]) for name in ("unbroken", "broken"))
     seconds, chance = time_stages(unbroken), random.Random(seed)
     order = list(seconds)
-    # Every stage gets a kill, and the long ones get the rest.
-    shares = Counter([*order, *chance.choices(order, list(seconds.values()), k=kills)][:kills])
+    # Each stage gets a kill, and the long ones get the rest. The last is so short that its kill would come too late.
+    aimed = order[:-1]
+    shares = Counter([*aimed, *chance.choices(aimed, [seconds[stage] for stage in aimed], k=kills)][:kills])
     hit = []
     for stage, number in zip(shares.elements(), itertools.cycle(SIGNALS)):
         delay = chance.uniform(0, seconds[stage] / (1 if stage == STARTING else shares[stage]))

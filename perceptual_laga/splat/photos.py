@@ -1,9 +1,12 @@
 """A capture's photos: checked once, then read on demand, undistorted and shrunk."""
 
 import contextlib
+import ctypes
 import hashlib
+import itertools
 import math
 import os
+import platform
 import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -29,6 +32,7 @@ from perceptual_laga.splat.view import View
 CACHE_BYTES = 750 * 10**6
 _READERS = min(8, os.cpu_count() or 1)
 """Threads that decode. Each holds a whole photo, so they do not follow the cores for ever."""
+_READS_BETWEEN_TRIMS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +159,7 @@ class _Cache:
         self._held: LRUCache[_Request, Pixels] = LRUCache(nbytes, getsizeof=lambda pixels: pixels.nbytes)
         self._coming: dict[_Request, Future[Pixels]] = {}
         self._lock, self._pool = threading.Lock(), ThreadPoolExecutor(_READERS)
+        self._reads = itertools.count(1)
 
     def get(self, request: _Request) -> Pixels:
         with self._lock:
@@ -168,6 +173,8 @@ class _Cache:
 
     def _fetch(self, request: _Request) -> Pixels:
         try:
+            if next(self._reads) % _READS_BETWEEN_TRIMS == 0:
+                _trim_heap()
             pixels = _read(request.shot, request.lens, request.camera)
             with self._lock, contextlib.suppress(ValueError):  # It is larger than the whole cache.
                 self._held[request] = pixels
@@ -175,6 +182,12 @@ class _Cache:
         finally:
             with self._lock:
                 self._coming.pop(request, None)
+
+
+def _trim_heap() -> None:
+    """What is cached for a photo pins the holes that temporaries left around it. glibc would keep 10 MB a photo."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _checked_lens(shot: Shot) -> Lens:
@@ -202,7 +215,8 @@ def _read(shot: Shot, lens: Lens, camera: Camera) -> Pixels:
     photo = images.read_photo(shot.path, lens, 1 if shot.mask else _spare_factor(lens, camera))
     transparent = photo.shape[2] == 4
     if not transparent and shot.mask is None:
-        return Pixels(_bytes(_warp(photo, lens, camera)), None, None)
+        rgb = _bytes(_warp(photo, lens, camera)) if lens.distorted else _resize(photo, camera).contiguous()
+        return Pixels(rgb, None, None)
     # Colour is averaged with the weight that each pixel has, so that hidden pixels bleed into no others.
     kept = images.read_mask(shot.mask, lens).astype(np.float32) if shot.mask else np.ones(photo.shape[:2], np.float32)
     weight = kept * photo[..., 3] / 255 if transparent else kept
@@ -226,13 +240,13 @@ def _warp(photo: Shaped[np.ndarray, "h w *channels"], lens: Lens, camera: Camera
     if lens.distorted:
         # Bilinear sampling blurs by about a pixel, so it is done at up to twice the final size.
         fine = camera.resized(lens.width, lens.height).within(2 * max(camera.width, camera.height))
-        photo = lens.undistort(_resize(photo, fine), fine).permute(1, 2, 0).numpy()
+        photo = lens.undistort(_resize(photo, fine).float(), fine).permute(1, 2, 0).numpy()
     return _resize(photo, camera)
 
 
-def _resize(photo: Shaped[np.ndarray, "h w *channels"], to: Camera) -> Float[Tensor, "channels height width"]:
+def _resize(photo: Shaped[np.ndarray, "h w *channels"], to: Camera) -> Shaped[Tensor, "channels height width"]:
     resized = cv2.resize(photo, (to.width, to.height), interpolation=cv2.INTER_AREA)
-    return torch.from_numpy(np.atleast_3d(resized)).permute(2, 0, 1).float()
+    return torch.from_numpy(np.atleast_3d(resized)).permute(2, 0, 1)
 
 
 def _bytes(values: Float[Tensor, "*shape"]) -> UInt8[Tensor, "*shape"]:
