@@ -10,13 +10,13 @@ from scipy import ndimage, sparse
 
 from perceptual_laga import ranks
 from perceptual_laga.language.evidence import Evidence, KeyPhoto
-from perceptual_laga.language.growth import Candidate, grow_all
+from perceptual_laga.language.growth import Candidate, grow
 from perceptual_laga.language.masks import GRID, cut_out
 from perceptual_laga.language.tally import Group, Indices, membership
 from perceptual_laga.progress import Progress
 
-_VOTERS = 128
-"""Masks are matched on a sample of this many Gaussians each, so that the time does not follow the splat's size."""
+_VOTERS = 2048
+"""Masks are matched on a sample of up to this many Gaussians a thing, so that a larger splat takes no longer."""
 _SAME = 0.8
 """The IoU above which two objects are one."""
 _AGREEMENT, _FEWEST_MASKS = 0.4, 3
@@ -26,16 +26,11 @@ _HEAP_COVER, _HEAP_PHOTOS, _SURER, _MAJOR_PART = 2 / 3, 0.4, 0.07, 0.12
 
 def _candidates(evidence: Evidence, device: torch.device, progress: Progress) -> list[Candidate]:
     """Every distinct object that some mask starts, best supported first."""
-    sample = evidence.sample(_VOTERS)
+    sample = evidence.sample(_VOTERS / len(evidence.photos))
     if not len(sample.weight):
         return []
-    grown, explained, found = grow_all(sample, device, progress), np.zeros(len(evidence.quality), bool), []
-    for seed in np.argsort(-evidence.quality, kind="stable"):
-        if not explained[seed]:
-            explained[grown[seed].explains] = True
-            if grown[seed].support > 0:
-                found.append(grown[seed])
-    found.sort(key=lambda candidate: -candidate.support)
+    grown = grow(sample, np.argsort(-evidence.quality, kind="stable"), device, progress)
+    found = sorted((candidate for candidate in grown if candidate.support > 0), key=lambda each: -each.support)
     shared = sample.shared_weight(sample.elect([candidate.masks for candidate in found]))
     same = shared > _SAME * (shared.diagonal() + shared.diagonal()[:, None] - shared)
     kept: list[int] = []

@@ -24,6 +24,7 @@ class KeyPhoto:
         cells = membership([np.flatnonzero(row != 0) for row in coverage], GRID * GRID)
         cells.data = coverage[coverage != 0] * np.float32(1 / 255)
         self.votes = cells @ blend
+        self.shown = membership([np.arange(GRID * GRID)], GRID * GRID) @ blend
         inside = masks.inside.numpy()
         self.covered = np.array([np.count_nonzero(mask) / mask.size for mask in inside], np.float32)
         """Each mask's share of the photo."""
@@ -43,7 +44,7 @@ class Evidence(Tally):
 
     def __init__(self, photos: list[KeyPhoto]) -> None:
         counts = [len(photo.masks) for photo in photos]
-        shown = np.stack([photo.blend.sum(axis=0) for photo in photos]).T.copy()
+        shown = sparse.vstack([photo.shown for photo in photos], format="csr").T.tocsr()
         votes = sparse.vstack([photo.votes for photo in photos], format="csr")
         super().__init__(votes, shown, np.repeat(np.arange(len(photos)), counts))
         self.photos = photos

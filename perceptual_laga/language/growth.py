@@ -1,10 +1,11 @@
-"""Grows an object from every mask, many at a time and on the device."""
+"""Grows objects from masks, many at a time and on the device."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
@@ -19,6 +20,8 @@ _MATCH, _EXPLAINED = 0.6, 0.75
 """IoUs: a mask shows an object; a mask need not start an object of its own."""
 _ROUNDS = 8
 _SEEDS_AT_ONCE = {"cpu": 32, "cuda": 256}
+_WAVE = 256
+"""So many masks are grown before any is spared because another explains it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,11 +49,20 @@ class Candidate:
         return self.support / max(1, self.clear.sum())
 
 
-def grow_all(tally: Tally, device: torch.device, progress: Progress) -> list[Candidate]:
-    """The object that each mask starts."""
-    batches = torch.arange(len(tally.areas), device=device).split(_SEEDS_AT_ONCE[device.type])
-    grown = ranks.share_out(_Growth(tally, device), batches, progress, "Matching masks", side_by_side=True)
-    return [candidate for batch in grown for candidate in batch]
+def grow(tally: Tally, seeds: Indices, device: torch.device, progress: Progress) -> list[Candidate]:
+    """The object that each mask starts, in this order, unless an earlier one explains it."""
+    growth, explained, found = _Growth(tally, device), np.zeros(len(seeds), bool), []
+    size = _SEEDS_AT_ONCE[device.type]
+    for start in progress.track(range(0, len(seeds), _WAVE), "Matching masks"):
+        wave = seeds[start : start + _WAVE]
+        wave = wave[~explained[wave]]
+        batches = [wave[first : first + size] for first in range(0, len(wave), size)]
+        grown = chain.from_iterable(ranks.share_out(growth, batches, side_by_side=True))
+        for seed, candidate in zip(wave, grown, strict=True):
+            if not explained[seed]:
+                explained[candidate.explains] = True
+                found.append(candidate)
+    return found
 
 
 class _Sparse:
@@ -68,14 +80,20 @@ class _Growth:
     """Votes and matches in turn. Each photo that joins shows more of the object, so it grows round to its back."""
 
     def __init__(self, tally: Tally, device: torch.device) -> None:
-        self._by_mask, self._by_gaussian = _Sparse(tally.votes, device), _Sparse(tally.votes.T.tocsr(), device)
-        arrays = tally.shown, tally.areas, tally.photo_of
-        self._shown, self._areas, self._photo_of = (torch.from_numpy(array).to(device) for array in arrays)
+        # A whole photo is one more mask, so that one product gives both the votes and what they are measured against.
+        both = sparse.vstack([tally.votes, tally.shown.T.tocsr()], format="csr")
+        self._by_mask, self._by_gaussian = _Sparse(both, device), _Sparse(both.T.tocsr(), device)
+        self._areas, self._photo_of = (torch.from_numpy(array).to(device) for array in (tally.areas, tally.photo_of))
+        self._photos = tally.shown.shape[1]
 
-    def __call__(self, seeds: Int[Tensor, "seeds"]) -> list[Candidate]:
-        matched = functional.one_hot(seeds, len(self._areas)).T.float().contiguous()
-        ious, area = torch.empty_like(matched), matched.new_empty(self._shown.shape[1], len(seeds))
-        masks, fit, growing = matched.clone(), torch.empty_like(area), torch.arange(len(seeds), device=seeds.device)
+    def __call__(self, seeds: Indices) -> list[Candidate]:
+        growing, matched = (
+            torch.arange(len(seeds)).to(self._photo_of),
+            self._areas.new_zeros(len(self._areas), len(seeds)),
+        )
+        matched[torch.from_numpy(seeds).to(growing), growing] = 1
+        masks, ious = torch.empty_like(matched), torch.empty_like(matched)
+        fit, area = matched.new_empty(2, self._photos, len(seeds))
         for _ in range(_ROUNDS):
             masks[:, growing] = matched
             ious[:, growing], area[:, growing] = self._compare(self._elect(matched))
@@ -89,16 +107,15 @@ class _Growth:
 
     def _elect(self, matched: Float[Tensor, "masks seeds"]) -> Float[Tensor, "gaussians seeds"]:
         """`Tally.elect`, as zeros and ones."""
-        photos = self._shown.shape[1]
-        needed = matched.new_full((photos, matched.shape[1]), DOUBT / photos)
+        needed = matched.new_full((self._photos, matched.shape[1]), DOUBT / self._photos)
         needed.index_add_(0, self._photo_of, matched, alpha=0.5)
-        return (self._by_gaussian @ matched).addmm_(self._shown, needed, alpha=-1).gt_(0)
+        return (self._by_gaussian @ torch.cat([matched, -needed])).gt_(0)
 
     def _compare(
         self, members: Float[Tensor, "gaussians seeds"]
     ) -> tuple[Float[Tensor, "masks seeds"], Float[Tensor, "photos seeds"]]:
         """The IoU of each mask with the members as its photo shows them, and their area in each photo."""
-        shared, area = self._by_mask @ members, self._shown.T @ members
+        shared, area = (self._by_mask @ members).tensor_split([len(self._areas)])
         return shared / (self._areas[:, None] + area[self._photo_of] - shared + 1e-6), area
 
     def _best_in_each_photo(
@@ -106,5 +123,5 @@ class _Growth:
     ) -> tuple[Float[Tensor, "photos seeds"], Float[Tensor, "masks seeds"]]:
         """Each photo's best IoU, and ones at the masks that have it and are a match."""
         photos = self._photo_of[:, None].expand_as(ious)
-        fit = ious.new_zeros(self._shown.shape[1], ious.shape[1]).scatter_reduce_(0, photos, ious, "amax")
+        fit = ious.new_zeros(self._photos, ious.shape[1]).scatter_reduce_(0, photos, ious, "amax")
         return fit, ((ious == fit[self._photo_of]) & (ious > _MATCH)).float()

@@ -36,18 +36,18 @@ def membership(sets: Sequence[Indices], count: int) -> sparse.csr_array:
 class Tally:
     """The votes of all the Gaussians, or of a `sample` of them."""
 
-    def __init__(self, votes: sparse.csr_array, shown: Weights, photo_of: Indices) -> None:
+    def __init__(self, votes: sparse.csr_array, shown: sparse.csr_array, photo_of: Indices) -> None:
         self.votes = votes
         """[masks, Gaussians]."""
         self.shown = shown
         """[Gaussians, photos]: the whole weight of each in each."""
         self.photo_of = photo_of
         """Each mask's photo, in rising order."""
-        self.weight = np.einsum("gp->g", shown)
+        self.weight = shown @ np.ones(shown.shape[1], np.float32)
         self.areas = votes.sum(axis=1)
         """Of each mask, in cells' worth of blend weight."""
 
-    def sample(self, per_mask: int) -> "Tally":
+    def sample(self, per_mask: float) -> "Tally":
         """At most so many Gaussians a mask, however small the mask or many the Gaussians, each standing for its like.
 
         A Gaussian's chance follows its share of each mask, and its weights are divided by that chance.
@@ -56,9 +56,10 @@ class Tally:
         # Even steps vary less than random draws, since Gaussians that are stored together mostly lie together.
         chosen = np.flatnonzero(np.diff(np.floor(chances.cumsum(dtype=np.float64)), prepend=0))
         scales = 1 / chances[chosen]
-        votes = self.votes[:, chosen]
+        votes, shown = self.votes[:, chosen], self.shown[chosen]
         votes.data *= scales[votes.indices]
-        return Tally(votes, self.shown[chosen] * scales[:, None], self.photo_of)
+        shown.data *= scales.repeat(np.diff(shown.indptr))
+        return Tally(votes, shown, self.photo_of)
 
     def elect(self, masks: Sequence[Indices]) -> list[Group]:
         """For each set of masks, the Gaussians that have most of their weight in those photos inside those masks."""
@@ -70,7 +71,7 @@ class Tally:
         for own, start, end in zip(masks, inside.indptr, inside.indptr[1:], strict=False):
             voters = inside.indices[start:end]
             needed = 0.5 * np.bincount(self.photo_of[own], minlength=photos) + DOUBT / photos
-            elected = inside.data[start:end] > self.shown.take(voters, axis=0) @ needed.astype(np.float32)
+            elected = inside.data[start:end] > self.shown[voters] @ needed.astype(np.float32)
             groups.append(Group(np.sort(voters[elected]), own))
         return groups
 
@@ -78,7 +79,7 @@ class Tally:
         """The IoU of each of a group's masks with its Gaussians, as that mask's photo shows them."""
         member = np.zeros(len(self.weight), np.float32)
         member[group.gaussians] = 1
-        shared, area = self.votes[group.masks] @ member, self.shown.take(group.gaussians, axis=0).sum(axis=0)
+        shared, area = self.votes[group.masks] @ member, self.shown[group.gaussians].sum(axis=0)
         return shared / (self.areas[group.masks] + area[self.photo_of[group.masks]] - shared + 1e-6)
 
     def shared_weight(self, groups: list[Group]) -> Weights:

@@ -61,21 +61,20 @@ def damaged(path: Path) -> InputError:
 
 
 def _from_hub(name: str, choices: tuple[str, ...]) -> Path:
-    from huggingface_hub import errors, hf_hub_download, model_info, try_to_load_from_cache
-    from huggingface_hub.utils import httpx
+    import huggingface_hub as hub  # It imports each name at first use, and the client's take half a second.
 
     try:
         for choice in choices:
-            if isinstance(cached := try_to_load_from_cache(name, choice), str):
+            if isinstance(cached := hub.try_to_load_from_cache(name, choice), str):
                 return Path(cached)
         # Unlike a download, which retries for half a minute, this fails at once without a network.
-        listed = {file.rfilename for file in model_info(name, revision="main", timeout=20).siblings or []}
+        listed = {file.rfilename for file in hub.model_info(name, revision="main", timeout=20).siblings or []}
         for choice in choices:
             if choice in listed:
-                return Path(hf_hub_download(name, choice))
-    except (errors.HFValidationError, errors.RepositoryNotFoundError) as error:
+                return Path(hub.hf_hub_download(name, choice))
+    except (hub.errors.HFValidationError, hub.errors.RepositoryNotFoundError) as error:
         raise InputError(f"The model {name} is neither a path nor public on the hub. Check its spelling.") from error
-    except (OSError, httpx.HTTPError) as error:
+    except (OSError, hub.utils.httpx.HTTPError) as error:
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
             f"The model {name} is not in the hub cache and cannot be downloaded. Check the network and the free "
