@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 
 from perceptual_laga.cli.arguments import parser
@@ -20,6 +21,7 @@ class NoMatch(Exception):
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(parser().parse_args(argv))
     logging.basicConfig(format="Note: %(message)s")
+    warnings.simplefilter("ignore", FutureWarning)  # Importing nerfstudio gives several, meant for its authors.
     try:
         from perceptual_laga.cli import commands  # Only now, so that --help and a typing mistake do not wait for torch.
 

@@ -4,10 +4,8 @@ import functools
 import json
 import operator
 import shlex
-import subprocess
 import sys
 import threading
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +14,7 @@ from perceptual_laga.cli import NoMatch, tables
 from perceptual_laga.errors import InputError
 from perceptual_laga.scene import Scene, Selection
 from perceptual_laga.scene.media import PICTURES, SPLATS, VIDEOS, check_suffix
-from perceptual_laga.scene.run import find_run, has_language
+from perceptual_laga.scene.run import find_run
 from perceptual_laga.scene.selection import Style
 from perceptual_laga.storage import atomic
 
@@ -24,9 +22,11 @@ _FIRST_QUERY = "rubber duck"
 
 
 def demo(folder: Path, viewer: bool, train_options: list[str]) -> None:
-    if not (runs := _finished_runs(folder)) or train_options:
-        _train_demo(folder, train_options)
-        runs = _finished_runs(folder)
+    from perceptual_laga.cli.demonstration import finished_runs, train
+
+    if not (runs := finished_runs(folder)) or train_options:
+        train(folder, train_options)
+        runs = finished_runs(folder)
     else:
         _tell(f"Using the run in {runs[-1]}. Delete it to train again.")
     run = runs[-1]
@@ -166,30 +166,6 @@ def analyze(run: Path, out_dir: Path, ids: list[int]) -> None:
     print(f"Similarities within and across objects overlap by {result.view_dependence.overlap:.0%}.")
     print(f"{result.view_dependence.incomplete:.0%} of single views fail to retrieve all of their own object.")
     _tell(f"Wrote {', '.join(map(str, result.files))}.")
-
-
-def _finished_runs(folder: Path) -> list[Path]:
-    """Oldest first: ns-train names them by the time."""
-    return sorted(run for run in (folder / "perceptual-laga").glob("*") if has_language(run))
-
-
-def _train_demo(folder: Path, options: Sequence[str]) -> None:
-    capture = folder / "capture"
-    if not (capture / "transforms.json").exists():
-        from perceptual_laga.demo import write_capture
-
-        write_capture(capture)
-    folder = folder.resolve()
-    arguments = ["perceptual-laga", "--data", str(capture), "--output-dir", str(folder.parent)]
-    arguments += ["--experiment-name", folder.name, "--vis", "none", *options]
-    _tell(f"$ ns-train {shlex.join(arguments)}")
-    training = subprocess.Popen([sys.executable, "-m", "nerfstudio.scripts.train", *arguments])
-    try:
-        training.wait()
-    finally:  # Ctrl-C reaches ns-train too, and it saves before it leaves.
-        training.wait()
-    if training.returncode or not _finished_runs(folder):
-        raise InputError(f"ns-train left no finished run in {folder}. Its messages, above, say why.")
 
 
 def _require(found: Selection, asked: str) -> Selection:
