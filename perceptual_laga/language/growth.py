@@ -87,10 +87,8 @@ class _Growth:
         self._photos = tally.shown.shape[1]
 
     def __call__(self, seeds: Indices) -> list[Candidate]:
-        growing, matched = (
-            torch.arange(len(seeds)).to(self._photo_of),
-            self._areas.new_zeros(len(self._areas), len(seeds)),
-        )
+        growing = torch.arange(len(seeds), device=self._areas.device)
+        matched = self._areas.new_zeros(len(self._areas), len(seeds))
         matched[torch.from_numpy(seeds).to(growing), growing] = 1
         masks, ious = torch.empty_like(matched), torch.empty_like(matched)
         fit, area = matched.new_empty(2, self._photos, len(seeds))

@@ -77,9 +77,7 @@ class Masks:
     def include(self, regions: Bool[Tensor, "n grid grid"], above: float) -> Bool[Tensor, "n"]:
         """Whether each region has an IoU above this with one of the masks."""
         mine, theirs = _Bits.of(self.inside), _Bits.of(regions)
-        return torch.tensor(
-            [bool(mine.like(theirs, row, above).any()) for row in range(len(regions))], dtype=torch.bool
-        )
+        return torch.tensor([mine.like(theirs, row, above).any() for row in range(len(regions))], dtype=torch.bool)
 
     def to_payload(self) -> Payload:
         deflated = zlib.compress(self.coverage.numpy().tobytes(), level=1)

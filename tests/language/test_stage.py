@@ -1,12 +1,11 @@
 """The whole stage with the real models, on the demo's scene and against its exact labels."""
 
-import shutil
 from unittest import mock
 
 import pytest
 import torch
 
-from perceptual_laga import ranks, storage
+from perceptual_laga import ranks
 from perceptual_laga.demo import write_capture
 from perceptual_laga.errors import InputError
 from perceptual_laga.evaluation.report import evaluate
@@ -83,17 +82,14 @@ def build_on_a_rank(gaussians, shots):
     return ranks.index(), look.call_count, field
 
 
-def test_two_ranks_share_the_photos_and_the_cache_and_end_with_the_field_of_one(
-    trained, scene, build, monkeypatch, tmp_path
-):
-    shutil.copytree(storage.cache_folder() / "vocabulary", tmp_path / "cache" / "vocabulary")
+def test_two_ranks_share_the_photos_and_the_cache_and_end_with_the_field_of_one(trained, build, monkeypatch, tmp_path):
     monkeypatch.setenv("PERCEPTUAL_LAGA_CACHE", str(tmp_path / "cache"))
     photos = trained[0].photos.training()
     shots = [Shot(photos.path(i), view.lens, view.camera.world_to_camera) for i, view in enumerate(photos.views)]
 
     results = run_job(2, tmp_path, build_on_a_rank, trained[1], shots)
 
-    for model, method in ((Segmenter, "look"), (Encoder, "images")):
+    for model, method in ((Segmenter, "look"), (Encoder, "images"), (Encoder, "texts")):
         monkeypatch.delattr(model, method)
     alone = build(key_photos=2).field
     assert [result[:2] for result in results] == [(0, 1), (1, 1)] and len(alone.objects) > 10
