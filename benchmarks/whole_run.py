@@ -17,7 +17,7 @@ from pathlib import Path
 import tyro
 
 
-def timed(name: str, *arguments: object, **environment: str) -> None:
+def timed(name: str, *arguments: object, **environment: str) -> float:
     """Runs a command with an empty cache, and prints its wall time and its largest process."""
     with tempfile.TemporaryDirectory() as cache:
         start = time.perf_counter()
@@ -25,6 +25,7 @@ def timed(name: str, *arguments: object, **environment: str) -> None:
         seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     print(f"{name}: {seconds:.0f} s, {peak / 1e9:.2f} GB at the peak", flush=True)
+    return seconds
 
 
 def call(name: str, *arguments: object, **environment: str) -> None:
@@ -33,10 +34,14 @@ def call(name: str, *arguments: object, **environment: str) -> None:
 
 
 def capture(data: Path, out: Path, /) -> None:
-    """Trains into `out`, which must be new. Its cache stays there, for `language.py` to reuse."""
+    """Trains into `out`, which must be new. Its cache and its times stay there, for `language.py` and `peers.py`."""
     out.mkdir(parents=True)
-    timed("ns-train", "perceptual-laga", "--data", data, "--output-dir", out, PERCEPTUAL_LAGA_CACHE=str(out / "cache"))
-    (config,) = out.glob("*/*/*/config.yml")
+    options = "--data", data, "--output-dir", out
+    seconds = timed("ns-train", "perceptual-laga", *options, PERCEPTUAL_LAGA_CACHE=str(out / "cache"))
+    (config,), (splat,), (field,) = (out.glob(f"*/*/*/{name}") for name in ("config.yml", "splat.pt", "language-*.pt"))
+    language = field.stat().st_mtime - splat.stat().st_mtime
+    print(f"of which the language stage: {language:.0f} s", flush=True)
+    (out / "seconds.json").write_text(json.dumps({"all": seconds, "language": language}))
     call("ns-eval", "--load-config", config, "--output-path", out / "eval.json")
     print(json.dumps(json.loads((out / "eval.json").read_text())["results"], indent=2))
 
