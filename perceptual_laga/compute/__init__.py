@@ -9,6 +9,7 @@ from perceptual_laga.compute.interface import (
     require,
     summed_weights,
 )
+from perceptual_laga.compute.transfer import upload
 from perceptual_laga.compute.types import Footprints, Heaviest, LossWeights, Rendering
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "render",
     "require",
     "summed_weights",
+    "upload",
 ]

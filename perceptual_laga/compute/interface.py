@@ -3,11 +3,13 @@
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from perceptual_laga.compute.transfer import upload
 from perceptual_laga.compute.types import Heaviest, LossWeights, Rendering
 from perceptual_laga.errors import InputError
 from perceptual_laga.splat.camera import Camera
@@ -58,7 +60,7 @@ def render(
         raise ValueError(f"SH degree {degree} cannot be drawn from Gaussians of degree {gaussians.sh_degree}.")
     behind = gaussians.means.new_zeros(3 * color + extra.shape[1] + depth)
     if background is not None:
-        behind[: len(background)] = background
+        behind[: len(background)] = upload(background, gaussians.device)
     return _backend(gaussians.device).render(gaussians, camera, degree, extra, depth, behind)
 
 
@@ -85,6 +87,10 @@ def image_loss(
     return _backend(image.device).image_loss(image.detach(), target, weights)
 
 
-def adam(parameters: Iterable[Tensor], rate: float, device: torch.device) -> torch.optim.Optimizer:
-    """Adam with 3DGS's epsilon. Given a sparse gradient, it leaves the other rows and their moments alone."""
+def adam(parameters: Iterable[Tensor], rate: float, device: torch.device) -> Any:
+    """A torch optimiser with 3DGS's epsilon, which takes gradients that are not finite as zero.
+
+    Its `contained` counts the steps that had one. Given a sparse gradient, as a CPU renders, it leaves the other rows
+    and their moments alone. On a GPU unseen Gaussians coast on their momentum, as in 3DGS.
+    """
     return _backend(device).Adam(parameters, lr=rate, eps=1e-15)

@@ -17,6 +17,7 @@ from perceptual_laga.compute.cpu.lanes import (
     LANES,
     LOG2_E,
     Lanes,
+    add_product,
     bits,
     exp2,
     floor,
@@ -30,6 +31,7 @@ from perceptual_laga.compute.cpu.lanes import (
     store,
     store_some,
     sums,
+    tally,
     where,
 )
 from perceptual_laga.compute.cpu.layout import BLOCK, BLOCKS, GROUP, TILE, Floats, Tiles
@@ -250,7 +252,7 @@ def blend_backward(
         index = _fetch(tiles, pair, end)
         s = tiles.splats[index]
         shape, values = _shape(s, left, top), _group_values(tiles, index, group * GROUP)
-        h = hx = hy = hxx = hxy = hyy = abs_x = abs_y = w = v0 = v1 = v2 = v3 = full(0)
+        h = hx = hy = hxx = hxy = hyy = abs_x = abs_y = w = v0 = v1 = v2 = v3 = tally()
         while blocks:
             block = trailing_zeros(blocks)
             blocks &= blocks - 1
@@ -263,9 +265,11 @@ def blend_backward(
             store(state, _BEHIND + place, behind)
             pull = where(power < _LOG_MAX_ALPHA, weight * (own - behind / after), 0)
             x, y = pull * slope_x, pull * slope_y
-            h, hx, hy, abs_x, abs_y = h + pull, hx + x, hy + y, abs_x + abs(x), abs_y + abs(y)
-            hxx, hxy, hyy = hxx + x * slope_x, hxy + x * slope_y, hyy + y * slope_y
-            w, v0, v1, v2, v3 = w + weight, v0 + weight * g0, v1 + weight * g1, v2 + weight * g2, v3 + weight * g3
+            h, hx, hy = add_product(h, pull, 1), add_product(hx, x, 1), add_product(hy, y, 1)
+            abs_x, abs_y, w = add_product(abs_x, abs(x), 1), add_product(abs_y, abs(y), 1), add_product(w, weight, 1)
+            hxx, hxy, hyy = add_product(hxx, x, slope_x), add_product(hxy, x, slope_y), add_product(hyy, y, slope_y)
+            v0, v1 = add_product(v0, weight, g0), add_product(v1, weight, g1)
+            v2, v3 = add_product(v2, weight, g2), add_product(v3, weight, g3)
         first_column, columns = s.left // BLOCKS, s.right // BLOCKS - s.left // BLOCKS + 1
         slot = s.slot + (top // TILE - s.top // BLOCKS) * columns + left // TILE - first_column
         store(by_pair, slot * LANES, units * sums((h, hx, hy, hxx, hxy, hyy, abs_x, abs_y, w, v0, v1, v2, v3)))

@@ -88,7 +88,8 @@ def parallel(task: Callable[..., None]) -> Callable[..., None]:
     # A copy with its own globals rather than a closure, which Numba could not find again in its cache.
     driver = FunctionType(_share_out.__code__, globals() | {"WORK": work})
     driver.__qualname__ = f"{task.__name__}_{_STAMP}"
-    compiled = numba.njit(parallel=True, nogil=True, cache=True, no_cfunc_wrapper=True)(driver)
+    # A parallel loop would swallow the errors of NUMBA_BOUNDSCHECK.
+    compiled = numba.njit(parallel=not numba.config.BOUNDSCHECK, nogil=True, cache=True, no_cfunc_wrapper=True)(driver)
 
     def run(count: int, *args: Any) -> None:
         threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)

@@ -13,6 +13,7 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from perceptual_laga.compute.cpu.jit import inline
@@ -20,6 +21,10 @@ from perceptual_laga.compute.cpu.jit import inline
 LANES = 16
 Lanes = Any
 """For annotations: a vector in compiled code."""
+
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+_REGISTER = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4
+"""The floats in one of this processor's registers."""
 
 _I32 = ir.IntType(32)
 _FLOATS, _INTS, _FLAGS = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), _I32, ir.IntType(1)))
@@ -37,11 +42,11 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, vector.layout)
 
 
-_floats, _flags = _Vector(_FLOATS), _Vector(_FLAGS)
+_floats, _flags, _tally = _Vector(_FLOATS), _Vector(_FLAGS), _Vector(ir.VectorType(ir.FloatType(), _REGISTER))
 
 
 def _shuffle(builder: Any, a: Any, b: Any, order: Any) -> Any:
-    return builder.shuffle_vector(a, b, ir.Constant(_INTS, [int(lane) for lane in order]))
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_I32, len(order)), [int(lane) for lane in order]))
 
 
 def _repeat(builder: Any, value: Any) -> Any:
@@ -135,21 +140,40 @@ def bits(_: Any, flags: Any) -> Any:
 
 
 @intrinsic
-def sums(_: Any, vectors: Any) -> Any:
-    """Lane i holds the sum of `vectors[i]`, for up to 16 vectors: 15 additions in all, where one by one takes 64."""
+def tally(_: Any) -> Any:
+    """A running sum, at zero. It is one register, since sixteen lanes of each would not fit where those are narrow."""
+    return _tally(), _lanewise(lambda builder: ir.Constant(_tally.layout, None))
+
+
+@intrinsic
+def add_product(_: Any, total: Any, a: Any, b: Any) -> Any:
+    def emit(builder: Any, total: Any, a: Any, b: Any) -> Any:
+        for part in np.arange(LANES).reshape(-1, _REGISTER):
+            product = builder.fmul(_shuffle(builder, a, a, part), _shuffle(builder, b, b, part), flags=["contract"])
+            total = builder.fadd(total, product, flags=["contract"])
+        return total
+
+    return _tally(total, a, b), _lanewise(emit)
+
+
+@intrinsic
+def sums(_: Any, tallies: Any) -> Any:
+    """Lane i holds the sum of `tallies[i]`, for up to 16 of them: 15 additions in all, where one by one takes 64."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        level = cgutils.unpack_tuple(builder, args[0]) + [ir.Constant(_FLOATS, None)] * (LANES - len(vectors))
-        lane = np.arange(LANES)
+        level = cgutils.unpack_tuple(builder, args[0]) + [ir.Constant(_tally.layout, None)] * (LANES - len(tallies))
+        lane = np.arange(_REGISTER)
         for step in (1, 2, 4, 8):
-            kept = np.where(lane & step, LANES + lane, lane)
+            kept = np.where(lane & step, _REGISTER + lane, lane)
             level = [
                 builder.fadd(_shuffle(builder, a, b, kept), _shuffle(builder, a, b, kept ^ step))
+                if step < _REGISTER
+                else _shuffle(builder, a, b, range(2 * step))
                 for a, b in zip(level[::2], level[1::2], strict=True)
             ]
         return level[0]
 
-    return _floats(vectors), build
+    return _floats(tallies), build
 
 
 def _address(context: Any, builder: Any, signature: Any, args: Any, count: Any) -> tuple[Any, Any]:
