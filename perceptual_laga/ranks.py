@@ -1,13 +1,15 @@
 """The processes of one job, as `torchrun` starts them. A lone process is a job of one rank, and exchanges nothing."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
+from perceptual_laga.errors import InputError
 from perceptual_laga.progress import Progress
 
 T = TypeVar("T")
@@ -25,11 +27,62 @@ def index() -> int:
     return distributed.get_rank() if distributed.is_initialized() else 0
 
 
+def join(device: torch.device) -> None:
+    """Meets the other ranks, if `torchrun` started any, and takes this rank's GPU."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or distributed.is_initialized():
+        return
+    if device.type == "cuda":
+        if (local := int(os.environ["LOCAL_RANK"])) >= torch.cuda.device_count():
+            raise InputError(f"--nproc-per-node is more than this machine's {torch.cuda.device_count()} GPUs.")
+        torch.cuda.set_device(local)
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+
+
+def leave() -> None:
+    """Makes this process a job of its own."""
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+class RankLostError(InputError):
+    """Another process of the job has died, or cannot be reached."""
+
+
+def _exchange(collective: Callable[..., object], *arguments: object) -> None:
+    if count() > 1:
+        try:
+            collective(*arguments)
+        except RuntimeError as error:
+            cause = str(error).splitlines()[0]
+            raise RankLostError(f"Rank {index()} lost touch with another rank, so the job ends.\n({cause})") from error
+
+
+def total(tensor: Tensor) -> Tensor:
+    """Sums over the ranks, in place. On a CPU the tensor may be sparse, and only its rows travel."""
+    _exchange(distributed.all_reduce, tensor)
+    return tensor
+
+
+def mean(tensor: Tensor) -> Tensor:
+    return tensor if count() == 1 else total(tensor if tensor.is_sparse else tensor.contiguous()).div_(count())
+
+
+def largest(tensor: Tensor) -> Tensor:
+    """The maximum over the ranks, in place."""
+    _exchange(distributed.all_reduce, tensor, distributed.ReduceOp.MAX)
+    return tensor
+
+
+def agreed(tensor: Tensor) -> Tensor:
+    """Overwrites it with the first rank's, which has the same shape."""
+    _exchange(distributed.broadcast, tensor, 0)
+    return tensor
+
+
 def gather(value: T) -> list[T]:
     """Every rank's value, in the order of the ranks. Tensors in it should be on the CPU."""
     values: list[Any] = [value] * count()
-    if len(values) > 1:
-        distributed.all_gather_object(values, value)
+    _exchange(distributed.all_gather_object, values, value)
     return values
 
 

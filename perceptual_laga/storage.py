@@ -10,8 +10,8 @@ import os
 import time
 import uuid
 import zipfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -79,6 +79,8 @@ class Format:
 
     name: str
     version: int
+    upgrades: Mapping[int, Callable[[Payload], Payload]] = field(default_factory=dict, compare=False)
+    """For each earlier version that users may hold, what makes its payload that of the next."""
 
     def save(self, path: Path, payload: Payload, drafts: Path | None = None) -> None:
         with atomic(path, drafts) as draft, draft.open("wb") as file:
@@ -98,7 +100,10 @@ class Format:
             raise InputError(f"{path} is missing or damaged: it cannot be read as a {self.name} file.") from error
         if not isinstance(payload, dict) or payload.pop("format", None) != self.name:
             raise InputError(f"{path} is not a {self.name} file.")
-        if (version := payload.pop("version", None)) != self.version:
+        version = payload.pop("version", None)
+        while isinstance(version, int) and version in self.upgrades:
+            payload, version = self.upgrades[version](payload), version + 1
+        if version != self.version:
             raise InputError(
                 f"{path} is a {self.name} file of version {version}, and this release reads version {self.version}. "
                 "Upgrade perceptual-laga."

@@ -23,8 +23,8 @@ class Lpips:
 
     backbone = "vgg"
 
-    def __init__(self, device: torch.device | str) -> None:
-        self._device = torch.device(device)
+    def __init__(self, device: torch.device | str, vgg: str = VGG) -> None:
+        self._device, self._name = torch.device(device), vgg
 
     @torch.no_grad()
     def __call__(self, first: Float[Tensor, "3 height width"], second: Float[Tensor, "3 height width"]) -> float:
@@ -44,7 +44,7 @@ class Lpips:
 
     @cached_property
     def _vgg(self) -> Layer:
-        tensors = read_tensors(ModelFiles(VGG).weights("model.safetensors"))
+        tensors = read_tensors(ModelFiles(self._name).weights("model.safetensors"))
         convolutions = {key: value for key, value in tensors.items() if key.startswith("features.")}
         return Layer.of(convolutions, self._device, torch.float32) / "features"
 

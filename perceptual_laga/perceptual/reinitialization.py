@@ -1,5 +1,7 @@
 """Scene-adaptive depth reinitialisation: a dense start for scenes whose seed points are too sparse."""
 
+from statistics import fmean
+
 import torch
 from gsplat.utils import normalized_quat_to_rotmat
 from jaxtyping import Bool, Float
@@ -7,17 +9,38 @@ from torch import Tensor
 from torch.nn import functional
 
 from perceptual_laga import compute
+from perceptual_laga.perceptual.seeding import from_points, morton_order
+from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.photos import Photos
 
-_SPARSE_ABOVE = 0.55
-_MOST_PHOTOS = 200
+_SOLID = 0.2
+_MOST_PHOTOS, _WIDE_EVERY = 200, 30
 
 
-def seeds_are_sparse(scales: Float[Tensor, "n 3"], medium: Bool[Tensor, "n"]) -> bool:
-    """Whether most of the largest quarter of the Gaussians each straddle both detail and smooth surface."""
+def straddling_share(scales: Float[Tensor, "n 3"], medium: Bool[Tensor, "n"]) -> float:
+    """How many of the largest quarter of the Gaussians each cover both detail and smooth surface."""
     largest = scales.amax(dim=1).topk(-(-len(scales) // 4)).indices
-    return medium[largest].float().mean().item() > _SPARSE_ABOVE
+    return medium[largest].float().mean().item()
+
+
+def pixels_per_gaussian(opacities: Float[Tensor, "n 1"], photos: Photos) -> float:
+    """A photo's pixels for each Gaussian that has found a surface, going by its opacity."""
+    solid = int((opacities.sigmoid() > _SOLID).sum())
+    return fmean(view.camera.width * view.camera.height for view in photos.views) / max(1, solid)
+
+
+def restarted(
+    points: Float[Tensor, "n 3"], colors: Float[Tensor, "n 3"], settings: ReconstructionSettings
+) -> dict[str, Tensor]:
+    """New Gaussians at the points. A few are as wide as if they were alone, to close the gaps between the rest."""
+    order = morton_order(points)
+    points, colors = points[order], colors[order]
+    tensors = from_points(points, colors, settings)
+    if settings.initial_scale is None:
+        for name, wide in from_points(points[::_WIDE_EVERY], colors[::_WIDE_EVERY], settings, guessed=True).items():
+            tensors[name][::_WIDE_EVERY] = wide
+    return tensors
 
 
 def peak_depths(gaussians: Gaussians, origin: Float[Tensor, "3"], rays: Float[Tensor, "n 3"]) -> Float[Tensor, "n"]:

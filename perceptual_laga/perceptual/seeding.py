@@ -13,6 +13,8 @@ from perceptual_laga.splat.gaussians import SH_C0, Gaussians
 from perceptual_laga.splat.photos import Photos
 
 _FEWEST_SEEDS, _SCATTERED_SEEDS = 50, 30_000
+_MEASURED, _GUESSED = (0.5, 0.3), (1.0, 0.1)
+"""The scale and opacity of seeds. Those that may hang in the air must be faint, or they stay there as haze."""
 _SENSITIVITY = 0.1
 _DARKEST = 0.02
 """Colours are clamped at zero, where they get no gradient: a black seed would stay black."""
@@ -26,21 +28,23 @@ def seed_parameters(
     generator, photos = torch.Generator().manual_seed(seed), capture.photos.training()
     points, colors = capture.points, capture.colors / 255
     sample = points[:: len(points) // 5000 + 1].unique(dim=0)
-    if torch.stack([_in_view(sample, view.camera) for view in photos.views]).any(dim=0).sum() < _FEWEST_SEEDS:
+    in_view = torch.stack([_in_view(sample, view.camera) for view in photos.views]).any(dim=0)
+    if guessed := int(in_view.sum()) < _FEWEST_SEEDS:
         print("The capture has too few seed points in view, so training starts from points scattered along its rays.")
         points, colors = _scatter(photos, generator)
     elif (colors == colors[0]).all():
         colors = _colors_from_photos(points, photos)
     chosen = torch.randperm(len(points), generator=generator)[: gaussian_budget(settings, device.type)]
     chosen = chosen[morton_order(points[chosen])]
-    tensors = from_points(points[chosen].to(device), colors[chosen].to(device), settings)
+    tensors = from_points(points[chosen].to(device), colors[chosen].to(device), settings, guessed)
     return torch.nn.ParameterDict(tensors)
 
 
 def from_points(
-    points: Float[Tensor, "n 3"], colors: Float[Tensor, "n 3"], settings: ReconstructionSettings
+    points: Float[Tensor, "n 3"], colors: Float[Tensor, "n 3"], settings: ReconstructionSettings, guessed: bool = False
 ) -> dict[str, Tensor]:
     """Round, faint Gaussians, sized by the distance to their three nearest neighbours."""
+    scale, opacity = _GUESSED if guessed else _MEASURED
     places, count = points.cpu().numpy(), len(points)
     distances = torch.from_numpy(KDTree(places).query(places, k=[2, 3, 4], workers=-1)[0]).to(points)
     width = distances.square().mean(dim=1).sqrt()
@@ -48,9 +52,9 @@ def from_points(
     width = width.where(usable, width[usable].median() if usable.any() else 0.01)
     gaussians = Gaussians(
         means=points.clone(),
-        scales=(settings.initial_scale * width).log()[:, None].repeat(1, 3),
+        scales=((settings.initial_scale or scale) * width).log()[:, None].repeat(1, 3),
         quats=points.new_tensor([1, 0, 0, 0]).repeat(count, 1),
-        opacities=points.new_full((count, 1), settings.initial_opacity).logit(),
+        opacities=points.new_full((count, 1), settings.initial_opacity or opacity).logit(),
         features_dc=(colors.clamp_min(_DARKEST) - 0.5) / SH_C0,
         features_rest=points.new_zeros(count, (settings.sh_degree + 1) ** 2 - 1, 3),
     )

@@ -8,11 +8,12 @@ from jaxtyping import Bool, Float, UInt8
 from torch import Tensor
 from torch.nn import functional
 
+from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.photos import Photos
 
 _LUMA, _GAMMA = (0.299, 0.587, 0.114), 1.5
-_EDGE, _BLOCK, _BLOCK_SHARE = 0.05, 5, 0.3
+_BLOCK = 5
 _CACHE_BYTES = 2 * 10**8
 
 
@@ -27,24 +28,26 @@ def edge_response(
     return response if keep is None else response * (1 - functional.max_pool2d((~keep)[None].float(), 3, 1, 1)[0])
 
 
-def enhance(response: Float[Tensor, "height width"]) -> Bool[Tensor, "rows columns"]:
+def enhance(response: Float[Tensor, "height width"], edge: float, share: float) -> Bool[Tensor, "rows columns"]:
     """Perception-oriented enhancement: a block is sensitive if enough of it is edge, however faint."""
-    return functional.avg_pool2d((response > _EDGE)[None].float(), _BLOCK, ceil_mode=True)[0] > _BLOCK_SHARE
+    return functional.avg_pool2d((response > edge)[None].float(), _BLOCK, ceil_mode=True)[0] > share
 
 
 class SensitivityMaps:
     """The target of the sensitivity branch for each photo, made on demand."""
 
-    def __init__(self, photos: Photos, enhanced: bool, device: torch.device) -> None:
-        self._photos, self._enhanced, self._device = photos, enhanced, device
+    def __init__(self, photos: Photos, settings: ReconstructionSettings, device: torch.device) -> None:
+        self._photos, self._settings, self._device = photos, settings, device
         self._cache: LRUCache[int, Tensor] = LRUCache(_CACHE_BYTES, getsizeof=Tensor.numel)
 
     def _bytes(self, index: int) -> UInt8[Tensor, "rows columns"]:
         if index not in self._cache:
-            pixels = self._photos.load(index)
+            pixels, settings = self._photos.load(index), self._settings
             keep = None if pixels.keep is None else pixels.keep.to(self._device)
             response = edge_response(pixels.over(torch.zeros(3, device=self._device)), keep)
-            self._cache[index] = (255 * (enhance(response) if self._enhanced else response.clamp_max(1))).byte()
+            if settings.enhance_sensitivity:
+                response = enhance(response, settings.edge_threshold, settings.block_share)
+            self._cache[index] = (255 * response.clamp_max(1)).byte()
         return self._cache[index]
 
     def at(self, index: int, camera: Camera) -> Float[Tensor, "height width"]:

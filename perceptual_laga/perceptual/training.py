@@ -5,20 +5,26 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from perceptual_laga import compute
+from perceptual_laga import compute, ranks
 from perceptual_laga.perceptual.plan import Plan
 from perceptual_laga.perceptual.sensitivity import SensitivityMaps
 from perceptual_laga.perceptual.settings import ReconstructionSettings
-from perceptual_laga.perceptual.strategy import Observation, PerceptualStrategy, State
+from perceptual_laga.perceptual.statistics import Observation, Statistics
+from perceptual_laga.perceptual.strategy import PerceptualStrategy, State
+from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.gaussians import Gaussians
-from perceptual_laga.splat.photos import Photos
+from perceptual_laga.splat.photos import Photos, Pixels
 from perceptual_laga.storage import Payload
+
+_READ_AHEAD = 3
 
 
 class Reconstruction:
     """Fits `params` to the photos. Their entries are replaced as the number of Gaussians changes.
 
-    All that is random in a step follows from the seed and the step's number, so a resumed run is the unbroken one.
+    A step is one photo seen. Several ranks each take the next one and move together, so the schedule and a checkpoint
+    mean the same for any number of them. All that is random follows from the seed and the step's number, so a resumed
+    run is the unbroken one.
     """
 
     def __init__(
@@ -26,26 +32,31 @@ class Reconstruction:
     ) -> None:
         self.params, self.photos, self.settings, self.seed = params, photos, settings, seed
         self.device = params["means"].device
+        for parameter in params.values():
+            ranks.agreed(parameter.data)
         self.plan = Plan.of(settings, steps, self.device.type)
-        self.maps = SensitivityMaps(photos, settings.enhance_sensitivity, self.device)
+        self.maps = SensitivityMaps(photos, settings, self.device)
         self.strategy = PerceptualStrategy(settings, self.plan, photos, self.maps)
         self.state = self.strategy.initialize_state(params)
         rates = self.plan.rates_at(0, self.state.extent)
         self.optimizers = {name: compute.adam([params[name]], rate, self.device) for name, rate in rates.items()}
-        self.steps_done = 0
+        self.steps_done = self._contained_earlier = 0
 
     @property
     def finished(self) -> bool:
         return self.steps_done >= self.plan.steps
 
+    @property
+    def contained(self) -> int:
+        """How often a parameter's gradient held values that were not finite, which were taken as zero."""
+        return self._contained_earlier + sum(int(optimizer.contained) for optimizer in self.optimizers.values())
+
     def step(self) -> Float[Tensor, ""]:
         """Renders one photo's view, moves the Gaussians towards it and densifies if that is due. Returns the loss."""
-        step = self.steps_done + 1
-        epoch, turn = divmod(self.steps_done, len(self.photos))
-        index = int(torch.randperm(len(self.photos), generator=self._generator(0, epoch))[turn])
-        full_size, generator = self.photos.views[index].camera, self._generator(1, step)
-        camera = self.plan.camera_at(step, full_size)
-        pixels, background = self.photos.load(index, camera), self._background(generator)
+        step, generator = self.steps_done + 1, self.generator(1, self.steps_done + 1)
+        self.photos.prefetch(*self._view_at(step + _READ_AHEAD * ranks.count()))
+        index, camera = self._view_at(step)
+        pixels, background = self._pixels(index, camera), self.background(generator)
 
         # Dual-branch rendering: sensitivity is a fourth channel of the same pass.
         share = self.settings.sensitivity_lambda if step <= self.plan.refine_until else 0.0
@@ -59,48 +70,74 @@ class Reconstruction:
         image, target = rendering.image.detach(), pixels.over(background)
         if share:
             target = torch.cat([target, self.maps.at(index, camera)[None]])
-        keep = None if pixels.keep is None else pixels.keep.to(self.device)
-        ssim = self.settings.ssim_lambda
-        weights = compute.LossWeights((1 - share) * (1 - ssim), (1 - share) * ssim, share)
-        if keep is None:
-            loss, gradient = compute.image_loss(image, target, weights)
+        if pixels.keep is None:
+            loss, gradient = compute.image_loss(image, target, self.loss_weights(share))
         else:
-            loss, gradient = compute.image_loss(image * keep, target * keep, weights)
-            gradient *= keep
+            loss, gradient = compute.image_loss(image * pixels.keep, target * pixels.keep, self.loss_weights(share))
+            gradient *= pixels.keep
 
-        self._descend(rendering.image, gradient, step)
+        self.descend(rendering.image, gradient)
+        full_size = self.photos.views[index].camera
         pixel_area = full_size.width * full_size.height / (camera.width * camera.height)
         observation = Observation(rendering, camera, pixel_area, generator)
         self.strategy.step_post_backward(self.params, self.optimizers, self.state, step, observation)
-        self.steps_done = step
+        self.steps_done = min(self.steps_done + ranks.count(), self.plan.steps)
         return loss
 
-    def _descend(self, image: Tensor, by_image: Tensor, step: int) -> None:
-        rates = self.plan.rates_at(step, self.state.extent)
+    def loss_weights(self, sensitivity_share: float) -> compute.LossWeights:
+        color, ssim = 1 - sensitivity_share, self.settings.ssim_lambda
+        return compute.LossWeights(color * (1 - ssim), color * ssim, sensitivity_share)
+
+    def descend(self, image: Tensor, by_image: Tensor) -> None:
+        """One step of Adam, on the gradients of all ranks' images."""
+        rates = self.plan.rates_at(self.steps_done + 1, self.state.extent)
         # Asked for outright, because `backward` would copy each sparse gradient before it stored it.
         gradients = torch.autograd.grad(image, [self.params[name] for name in rates], by_image, allow_unused=True)
+        # A batch moves as far as its photos would have one by one, and forgets as fast (Zhao et al., Grendel).
+        batch = ranks.count()
+        betas = tuple(beta**batch for beta in self.plan.betas)
         for (name, rate), gradient in zip(rates.items(), gradients, strict=True):
-            self.params[name].grad, self.optimizers[name].param_groups[0]["lr"] = gradient, rate
-            self.optimizers[name].step()
-            self.params[name].grad = None
+            if gradient is not None:
+                self.params[name].grad = ranks.mean(gradient)
+                self.optimizers[name].param_groups[0].update(lr=rate * batch**0.5, betas=betas)
+                self.optimizers[name].step()
+                self.params[name].grad = None
 
-    def _generator(self, stream: int, number: int) -> torch.Generator:
+    def generator(self, stream: int, number: int) -> torch.Generator:
+        """The same on every rank."""
         mixed = np.random.SeedSequence([self.seed % 2**64, stream, number]).generate_state(1)
         return torch.Generator().manual_seed(int(mixed[0]))
 
-    def _background(self, generator: torch.Generator) -> Float[Tensor, "3"]:
+    def background(self, generator: torch.Generator) -> Float[Tensor, "3"]:
         if self.settings.background_color == "random":
-            return torch.rand(3, generator=generator).to(self.device)
+            return compute.upload(torch.rand(ranks.count(), 3, generator=generator)[ranks.index()], self.device)
         return torch.full((3,), float(self.settings.background_color == "white"), device=self.device)
 
+    def _view_at(self, step: int) -> tuple[int, Camera]:
+        """This rank's photo, when the first rank is at `step`."""
+        epoch, turn = divmod(step - 1 + ranks.index(), len(self.photos))
+        index = int(torch.randperm(len(self.photos), generator=self.generator(0, epoch))[turn])
+        return index, self.plan.camera_at(step, self.photos.views[index].camera)
+
+    def _pixels(self, index: int, camera: Camera) -> Pixels:
+        planes = vars(self.photos.load(index, camera)).values()
+        return Pixels(*(plane if plane is None else compute.upload(plane, self.device) for plane in planes))
+
     def state_dict(self) -> Payload:
-        """All but `params`, as tensors and plain values."""
-        moments = {name: optimizer.state_dict()["state"] for name, optimizer in self.optimizers.items()}
-        return {"steps_done": self.steps_done, "moments": moments, "strategy": dict(vars(self.state))}
+        """All but `params`, as tensors and plain values. Every rank must ask for it."""
+        return {
+            "steps_done": self.steps_done,
+            "contained": self.contained,
+            "moments": {name: optimizer.state_dict()["state"] for name, optimizer in self.optimizers.items()},
+            "extent": self.state.extent,
+            "sparse_seeds": self.state.sparse_seeds,
+            "statistics": vars(self.state.statistics.of_all_ranks()),
+        }
 
     def load_state_dict(self, stored: Payload) -> None:
-        self.steps_done = stored["steps_done"]
+        self.steps_done, self._contained_earlier = stored["steps_done"], stored["contained"]
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(optimizer.state_dict() | {"state": stored["moments"][name]})
-        moved = {key: value.to(self.device) for key, value in stored["strategy"].items() if torch.is_tensor(value)}
-        self.state = State(**stored["strategy"] | moved)
+        # They will be added up over the ranks again, so one rank holds them.
+        held = {name: tensor.to(self.device) * (ranks.index() == 0) for name, tensor in stored["statistics"].items()}
+        self.state = State(stored["extent"], stored["sparse_seeds"], Statistics(**held))

@@ -1,14 +1,31 @@
 """Checkpoints that stock commands can load: nerfstudio's names and keys, with only tensors and plain values."""
 
+import ast
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from perceptual_laga.errors import InputError, reading
 from perceptual_laga.storage import Format, Payload
 
-FORMAT = Format("checkpoint", 1)
 USUAL_FOLDER = "nerfstudio_models"
+
+
+def _from_version_1(payload: Payload) -> Payload:
+    """It held the settings as text, and neither the Gaussians' radii nor the count of contained gradients."""
+    words = {"inf": math.inf, "random": "random", "black": "black", "white": "white"}
+    settings = {name: words.get(text) or ast.literal_eval(text) for name, text in payload["settings"].items()}
+    if (run := payload["reconstruction"]) is not None:
+        statistics = run.pop("strategy")
+        run |= {name: statistics.pop(name) for name in ("extent", "sparse_seeds")}
+        run |= {"contained": 0, "statistics": statistics | {"max_radius": torch.zeros_like(statistics["views"])}}
+    return payload | {"settings": settings}
+
+
+FORMAT = Format("checkpoint", 2, {1: _from_version_1})
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +40,16 @@ class Checkpoint:
     """The Gaussians, as the pipeline's `state_dict`."""
     reconstruction: Payload | None
     """The optimisers, statistics and random state. None for a splat that came from elsewhere."""
-    settings: dict[str, str]
+    settings: Payload
     capture: str
     """A digest of the photos' names and poses."""
 
     def save(self, folder: Path, only_latest: bool) -> None:
         # Stock commands read every name in the folder as a step, so not even a draft may appear there.
         FORMAT.save(path := folder / _name(self.step), vars(self), drafts=folder.parent)
-        for older in set(_saved(folder)) - {path} if only_latest else ():
-            older.unlink()
+        for other in _saved(folder) if only_latest else ():
+            if other < path:  # When a job breaks, two of its ranks may save at once.
+                other.unlink(missing_ok=True)
 
     @classmethod
     def load(cls, path: Path) -> "Checkpoint":

@@ -1,6 +1,5 @@
 """The options of `ns-train`, their defaults by device, and the checks that come before any work."""
 
-import os
 import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +11,7 @@ import yaml
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.engine.trainer import TrainerConfig
 
-from perceptual_laga import compute
+from perceptual_laga import compute, ranks
 from perceptual_laga.errors import InputError
 from perceptual_laga.perceptual.settings import default_longest_side
 from perceptual_laga.plugin.model import SETTINGS
@@ -23,7 +22,7 @@ from perceptual_laga.storage import atomic
 
 @dataclass
 class DeviceConfig(MachineConfig):
-    """One device, and the seed that fixes the result."""
+    """The kind of device, and the seed that fixes the result. torchrun starts a run on several devices."""
 
     device_type: Literal["auto", "cpu", "cuda"] = "auto"  # type: ignore[assignment]
     """By default CUDA if there is a GPU, or else the CPU."""
@@ -108,10 +107,13 @@ class RunConfig(TrainerConfig):
     @reported()
     def save_config(self) -> None:
         """ns-train's last call before it spawns processes. Writing waits until the inputs are known to be good."""
-        if self.machine.num_devices * self.machine.num_machines != 1 or int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        if self.machine.num_devices * self.machine.num_machines != 1:
+            nodes = self.machine.num_machines
+            where = "--standalone" if nodes == 1 else f"--nnodes {nodes} --node-rank NODE --master-addr FIRST_NODE"
             raise InputError(
-                "A run uses one device. Leave out --machine.num-devices, --machine.num-machines and torchrun; "
-                "CUDA_VISIBLE_DEVICES chooses the GPU."
+                "Leave out --machine.num-devices and --machine.num-machines, and let torchrun start the processes:\n"
+                f"  torchrun {where} --nproc-per-node {self.machine.num_devices} --no-python "
+                f"ns-train {self.method_name} --data DIR"
             )
 
     def write(self) -> None:
@@ -126,6 +128,9 @@ class RunConfig(TrainerConfig):
         if datamanager.longest_side is None and not getattr(datamanager.dataparser, "downscale_factor", None):
             datamanager.longest_side = default_longest_side(self.device.type)
         self.set_timestamp()
+        self.timestamp = ranks.once(lambda: self.timestamp)
+        if ranks.index():
+            self.vis, self.start_paused = "none", False
         if self.started_in is not None and self.pipeline.run == self.get_base_dir() and not self.file.exists():
             raise InputError(f"The run is no longer in {self.pipeline.run}. Move it back, or give it to --load-dir.")
         self.pipeline.run = self.get_base_dir()

@@ -1,7 +1,6 @@
 """The run itself: the core's stages in order, with nerfstudio's viewer and loggers beside them."""
 
 import contextlib
-import shlex
 import signal
 import sys
 import time
@@ -14,9 +13,12 @@ from nerfstudio.engine.optimizers import Optimizers
 from nerfstudio.engine.trainer import Trainer
 from nerfstudio.utils import writer
 from nerfstudio.utils.misc import step_check
+from nerfstudio.utils.rich_utils import CONSOLE
 
+from perceptual_laga import ranks
 from perceptual_laga.errors import InputError
 from perceptual_laga.perceptual.settings import default_steps
+from perceptual_laga.plugin import announce
 from perceptual_laga.plugin.checkpoint import Checkpoint, find_checkpoint
 from perceptual_laga.plugin.interruption import Interruption
 from perceptual_laga.plugin.model import SETTINGS
@@ -32,13 +34,18 @@ if TYPE_CHECKING:
 
 
 class PerceptualTrainer(Trainer):
-    """Reconstructs a splat or takes one over, saves it, and for perceptual-laga adds language."""
+    """Reconstructs a splat or takes one over, saves it, and for perceptual-laga adds language.
+
+    Under torchrun every rank runs all of it, and the first alone writes, prints and serves the viewer.
+    """
 
     config: "RunConfig"
     pipeline: PerceptualPipeline
 
     @reported()
     def __init__(self, config: "RunConfig", local_rank: int = 0, world_size: int = 1) -> None:
+        ranks.join(config.device)
+        CONSOLE.quiet |= ranks.index() > 0
         config.settle()
         super().__init__(config, local_rank, world_size)
         self.device = str(config.device)
@@ -71,21 +78,16 @@ class PerceptualTrainer(Trainer):
     def train(self) -> None:
         with self._ending_plainly():
             start = time.monotonic()
-            self._print_plan()
             with self._interruption.defer():
-                self.config.check_folder()  # Another run may have taken it while this one read its capture.
-                clear_drafts(self.base_dir)
-                if not self.config.resumes_in_place:
-                    self.save_checkpoint(self.step)
-                    outputs = self.pipeline.datamanager.train_dataparser_outputs
-                    outputs.save_dataparser_transform(self.base_dir / "dataparser_transforms.json")
-                self.config.write()
+                self._begin()
             self._init_viewer_state()
             with self._interruption.defer():
                 self._reconstruct()
             self._finish()
             self.training_state = "completed"
-            self._print_next_commands(time.monotonic() - start)
+            if ranks.index() == 0:
+                announce.end(self.config, self.pipeline, time.monotonic() - start)
+            ranks.leave()
             # Someone who is watching has waited for this moment to ask a question.
             watched = self.viewer_state is not None and self.viewer_state.render_statemachines
             if watched or not self.config.viewer.quit_on_train_completion:
@@ -94,10 +96,33 @@ class PerceptualTrainer(Trainer):
         self.shutdown()
 
     def save_checkpoint(self, step: int) -> None:
+        checkpoint = self._checkpoint()
+        if ranks.index() == 0:
+            checkpoint.save(self.checkpoint_dir, self.config.save_only_latest_checkpoint)
+
+    def _checkpoint(self) -> Checkpoint:
+        """Every rank has a share in it."""
         state = self._reconstruction.state_dict() if self._reconstruction else None
         steps, gaussians = self.config.max_num_iterations or 0, self.pipeline.state_dict()
-        checkpoint = Checkpoint(step, steps, gaussians, state, self._settings(), self._capture_digest())
-        checkpoint.save(self.checkpoint_dir, self.config.save_only_latest_checkpoint)
+        settings = {name: getattr(self.config.pipeline.model, name) for name in SETTINGS}
+        return Checkpoint(self.step, steps, gaussians, state, settings, self._capture_digest())
+
+    def _begin(self) -> None:
+        """Says what is planned, and leaves a folder that can be resumed."""
+        checkpoint = self._checkpoint()
+        if ranks.index():
+            self.config.started_in = Path.cwd()  # As `write` notes on the first rank.
+            return
+        plan = self._reconstruction.plan if self._reconstruction else None
+        announce.start(self.config, self.pipeline, plan, self.step)
+        print(*getattr(self.viewer_state, "viewer_info", ()), sep="\n", flush=True)
+        self.config.check_folder()  # Another run may have taken it while this one read its capture.
+        clear_drafts(self.base_dir)
+        if not self.config.resumes_in_place:
+            checkpoint.save(self.checkpoint_dir, self.config.save_only_latest_checkpoint)
+            outputs = self.pipeline.datamanager.train_dataparser_outputs
+            outputs.save_dataparser_transform(self.base_dir / "dataparser_transforms.json")
+        self.config.write()
 
     def _load_checkpoint(self) -> None:
         """Done by `setup_optimizers`: nerfstudio's order would leave the optimisers with stale parameters."""
@@ -125,10 +150,12 @@ class PerceptualTrainer(Trainer):
     def _resume(self, checkpoint: Checkpoint) -> None:
         if checkpoint.capture != self._capture_digest():
             raise InputError(f"The checkpoint is of other photos or poses than {self.config.data}. Check --data.")
-        was = checkpoint.settings
-        if changed := [name for name, value in self._settings().items() if was.get(name, value) != value]:
+        model, was = self.config.pipeline.model, checkpoint.settings
+        given = {name: value for name in was if (value := getattr(model, name)) != getattr(type(model), name)}
+        if changed := [name for name, value in given.items() if value != was[name]]:
             options = " ".join(f"--pipeline.model.{name.replace('_', '-')} {was[name]}" for name in changed)
-            raise InputError(f"The checkpoint was made with {options}. Pass the same to carry it on.")
+            raise InputError(f"The checkpoint was made with {options}. Pass the same to carry it on, or nothing.")
+        vars(model).update(was)
         steps = self.config.max_num_iterations or checkpoint.steps
         if steps < checkpoint.step:
             raise InputError(f"--max-num-iterations counts from the start, and {checkpoint.step} steps are done.")
@@ -147,14 +174,11 @@ class PerceptualTrainer(Trainer):
         self.pipeline.model.hold(gaussians.tensors())
 
     def _plan(self, steps: int) -> "Reconstruction":
-        from perceptual_laga.perceptual.training import Reconstruction
+        from perceptual_laga.perceptual.coregularization import reconstruction
 
         self.config.max_num_iterations = steps
         model, photos = self.pipeline.model, self.pipeline.datamanager.train_dataset.photos
-        return Reconstruction(model.gauss_params, photos, model.config, steps, self.config.machine.seed)
-
-    def _settings(self) -> dict[str, str]:
-        return {name: str(getattr(self.config.pipeline.model, name)) for name in SETTINGS}
+        return reconstruction(model.gauss_params, photos, model.config, steps, self.config.machine.seed)
 
     def _capture_digest(self) -> str:
         """The scale stands for the poses. It is rounded, so that another machine's arithmetic gives the same."""
@@ -166,28 +190,37 @@ class PerceptualTrainer(Trainer):
         """Steps until the plan ends or the run is told to stop, and leaves a checkpoint either way."""
         if (reconstruction := self._reconstruction) is None:
             return
-        saved = self.step
-        for _ in self._progress.track(range(self.step, self.config.max_num_iterations or 0), "Reconstructing"):
-            while self.training_state == "paused" and not self._stopping:
-                time.sleep(0.01)
-            if self._stopping:
-                break
-            start = time.perf_counter()
-            with self.train_lock:
-                loss = reconstruction.step()
-            self.step = reconstruction.steps_done
-            self._show(loss, time.perf_counter() - start)
-            if step_check(self.step, self.config.steps_per_save):
-                self.save_checkpoint(saved := self.step)
-        if saved != self.step:
-            self.save_checkpoint(self.step)
+        saved, every, rank = self.step, self.config.steps_per_save, ranks.index()
+        steps = range(self.step, reconstruction.plan.steps, ranks.count())
+        try:
+            for _ in self._progress.track(steps, "Reconstructing"):
+                if self._told_to_stop():
+                    break
+                start = time.perf_counter()
+                with self.train_lock:
+                    loss = reconstruction.step()
+                self.step = reconstruction.steps_done
+                self._show(loss, time.perf_counter() - start)
+                if every and self.step // every > saved // every:
+                    self.save_checkpoint(saved := self.step)
+            if saved != self.step:
+                self.save_checkpoint(self.step)
+        except ranks.RankLostError:
+            ranks.leave()
+            if rank < 2:  # Each rank holds the whole splat, and one of these two is still alive.
+                self.save_checkpoint(self.step)
+            raise
         if not reconstruction.finished:
             raise KeyboardInterrupt
+        if reconstruction.contained and rank == 0:
+            print(f"{reconstruction.contained:,} gradients held values that were not finite. Those were taken as zero.")
         self._reconstruction = None  # The language stage can use the optimisers' memory.
 
-    @property
-    def _stopping(self) -> bool:
-        return bool(self._interruption.signal) or self.stop_training
+    def _told_to_stop(self) -> bool:
+        """Waits while the viewer has paused the run. If one rank is told to stop, all do."""
+        while not (told := bool(self._interruption.signal) or self.stop_training) and self.training_state == "paused":
+            time.sleep(0.01)
+        return bool(ranks.largest(torch.tensor(int(told))))
 
     def _show(self, loss: torch.Tensor, seconds: float) -> None:
         """Feeds the viewer and the loggers. With neither at work, it never waits for the device."""
@@ -210,10 +243,12 @@ class PerceptualTrainer(Trainer):
         from perceptual_laga.scene.run import has_language, save_language, save_splat
 
         gaussians, capture = self.pipeline.model.gaussians, self.pipeline.datamanager.capture
-        save_splat(self.base_dir, gaussians, capture.photos.views, capture.frame)
-        if self._language is not None and not has_language(self.base_dir):
+        if ranks.index() == 0:
+            save_splat(self.base_dir, gaussians, capture.photos.views, capture.frame)
+        if self._language is not None and not ranks.once(lambda: has_language(self.base_dir)):
             field = self._language.build(gaussians, capture.photos.training(), self.config.machine.seed, self._progress)
-            save_language(self.base_dir, field)
+            if ranks.index() == 0:
+                save_language(self.base_dir, field)
 
     @contextlib.contextmanager
     def _ending_plainly(self) -> Iterator[None]:
@@ -230,30 +265,3 @@ class PerceptualTrainer(Trainer):
 
     def _how_to_resume(self) -> str:
         return f"\nTo carry on:\n  {self.config.resume_command}" if self.config.resumes_in_place else ""
-
-    def _print_plan(self) -> None:
-        views = self.pipeline.datamanager.capture.photos.views
-        training = self.pipeline.datamanager.train_dataset.photos.views
-        largest = max((view.camera for view in training), key=lambda camera: camera.width * camera.height)
-        print(
-            f"{self.config.method_name} on {self.device}: {len(training)} photos of up to "
-            f"{largest.width}x{largest.height} pixels, and {len(views) - len(training)} held out."
-        )
-        if self._reconstruction is not None:
-            print(self._reconstruction.plan.describe())
-        print(f"Starting at step {self.step}, with {self.pipeline.model.num_points:,} Gaussians.")
-        print(*getattr(self.viewer_state, "viewer_info", ()), sep="\n", flush=True)
-
-    def _print_next_commands(self, seconds: float) -> None:
-        run, config = shlex.quote(str(self.base_dir)), shlex.quote(str(self.config.file))
-        query = f'perceptual-laga query {run} "a thing to find"'
-        add_language = f"ns-train perceptual-laga --data {shlex.quote(str(self.config.data))} --pipeline.splat {run}"
-        print(
-            f"\nFinished in {seconds // 60:.0f} min {int(seconds % 60)} s, with {self.pipeline.model.num_points:,} "
-            f"Gaussians. The run is {self.base_dir}\nNext:",
-            add_language if self._language is None else query,
-            f"perceptual-laga view {run}",
-            f"ns-eval --load-config {config}",
-            sep="\n  ",
-            flush=True,
-        )

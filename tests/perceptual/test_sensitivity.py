@@ -23,4 +23,4 @@ def test_the_outline_of_a_masked_area_is_no_edge():
 def test_enhancement_keeps_faint_texture_and_drops_a_lone_strong_speck():
     response = torch.zeros(5, 12)
     response[:, :5], response[2, 7] = 0.06, 3.0
-    assert enhance(response).tolist() == [[True, False, False]]
+    assert enhance(response, edge=0.05, share=0.3).tolist() == [[True, False, False]]

@@ -117,12 +117,14 @@ def test_each_sensitivity_rule_densifies_its_own_class(capture, sensitivity, off
 
 def test_two_clones_are_together_more_transparent_than_their_original():
     alpha = torch.linspace(0.05, 0.95, 10)
-    torch.testing.assert_close(1 - (1 - declined_opacity(alpha)) ** 2, alpha**1.2)
+    torch.testing.assert_close(1 - (1 - declined_opacity(alpha, 1.2)) ** 2, alpha**1.2)
 
 
-@pytest.mark.parametrize(("sensitivity", "sparse"), [(0.6, True), (0.99, False)])
-def test_only_sparse_seeds_are_replaced_by_lifted_points(capture, sensitivity, sparse):
-    run = start(thinned(capture, 300), 60, sensitivity_lambda=0, densify_grad_thresh=1e9)
+@pytest.mark.parametrize(
+    ("seeds", "sensitivity", "sparse"), [(999, 0.6, True), (999, 0.99, False), (300, 0.99, True)]
+)
+def test_only_sparse_seeds_are_replaced_by_lifted_points(capture, seeds, sensitivity, sparse):
+    run = start(thinned(capture, seeds), 60, sensitivity_lambda=0, densify_grad_thresh=1e9)
     run.params["sensitivities"].data.fill_(torch.tensor(sensitivity).logit())
     count = advance(run, until=run.plan.lift_at[0])[-1]
     assert run.state.sparse_seeds == sparse
@@ -154,7 +156,7 @@ def test_clones_take_the_declined_opacity(capture):
     plain, declined = (run.params["opacities"].sigmoid() for run in runs)
     changed = plain != declined
     assert changed.sum() == 2 * (len(plain) - 300) > 0
-    torch.testing.assert_close(declined[changed], declined_opacity(plain[changed]))
+    torch.testing.assert_close(declined[changed], declined_opacity(plain[changed], 1.2))
 
 
 @pytest.mark.parametrize("hidden_by", ["mask", "alpha"])
@@ -178,3 +180,35 @@ def test_hidden_pixels_leave_no_trace(tiny_capture, tmp_path, hidden_by):
     red, green, blue = corner.image[:, :15, :25]
     assert (red.minimum(blue) - green).max() < 0.25
     assert (corner.alpha[:15, :25].mean() < 0.4) == (hidden_by == "alpha")
+
+
+def test_a_budget_that_is_wanted_is_spent_to_the_last_gaussian(capture):
+    counts = advance(start(thinned(capture, 500), 300, max_gaussians=1234, densify_grad_thresh=1e-9))
+    assert max(counts) == counts[-1] == 1234
+
+
+def test_scarce_room_goes_to_the_steepest_gradient_over_the_most_views(capture):
+    run = start(thinned(capture, 300), 60, max_gaussians=301, stop_split_at=4, sensitivity_lambda=0, haste=0)
+    advance(run, until=3)
+    seen = run.state.statistics
+    seen.views[[7, 8, 9]] = torch.tensor([1e4, 1e6, 1e6])
+    seen.gradient[[7, 8, 9]] = torch.tensor([1e4 * 200, 1e6 * 100, 1e6 * 50])
+    run.params["sensitivities"].data[8] = -9
+    assert advance(run, until=4) == [301]
+    assert (run.params["sensitivities"] == -9).sum() == 2
+
+
+def test_a_gradient_that_is_not_finite_is_contained_and_counted(capture, monkeypatch):
+    run, image_loss = start(capture, 40), compute.image_loss
+    advance(run, until=5)
+    run.params["quats"].data[0], run.params["means"].data[1] = 0, run.photos.views[0].camera.position
+    assert run.contained == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(compute, "image_loss", lambda *both: (image_loss(*both)[0], image_loss(*both)[1] * torch.nan))
+        run.step()
+    counted = run.contained
+    resumed = Reconstruction(run.params, run.photos, run.settings, 40, 0)
+    resumed.load_state_dict(run.state_dict())
+    advance(resumed)
+    assert resumed.contained == counted > 0
+    assert all(tensor.isfinite().all() for tensor in resumed.params.values())

@@ -1,0 +1,54 @@
+"""ns-train under torchrun, with two ranks on loopback."""
+
+import os
+import subprocess
+import time
+
+import psutil
+
+from perceptual_laga import Scene
+from tests.commands import command_line
+from tests.plugin.in_process import checkpoint_of, ns, refusal
+
+TORCHRUN = ("--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2, "--no-python")
+
+
+def torchrun(*arguments):
+    line = command_line("torchrun", *TORCHRUN, *command_line("ns-train", *arguments))
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    return subprocess.Popen(line, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, text=True, **pipes)
+
+
+def test_two_ranks_make_one_co_regularized_run_that_answers_queries(tiny_capture, tmp_path):
+    options = ("--max-num-iterations", 101, "--pipeline.model.max-gaussians", 6000, "--pipeline.language.key-photos", 2)
+    options += ("--pipeline.model.co-regularize", True, "--output-dir", tmp_path, "--vis", "none")
+    job = torchrun("perceptual-laga", "--data", tiny_capture, *options)
+    output = job.communicate()[0]
+    assert job.returncode == 0, output
+    assert output.count("in 2 processes") == output.count("Finished in") == 1
+    (config,) = tmp_path.glob("*/*/*/config.yml")
+    assert checkpoint_of(config.parent).step == 101
+    scene = Scene.load(config.parent)
+    assert scene.query(scene.objects[0].name)
+
+
+def test_a_dead_rank_ends_the_job_and_one_process_carries_it_on(tiny_capture, tmp_path):
+    naming = ("--output-dir", tmp_path, "--experiment-name", "scene", "--timestamp", "run", "--vis", "none")
+    options = ("--max-num-iterations", 600, "--steps-per-save", 40, "--pipeline.model.max-gaussians", 2000)
+    job = torchrun("perceptual-splatfacto", "--data", tiny_capture, *naming, *options)
+    run = tmp_path / "scene" / "perceptual-splatfacto" / "run"
+    while job.poll() is None and not list(run.glob("*/step-*[1-9]0.ckpt")):
+        time.sleep(0.01)
+    (first,) = (rank for rank in psutil.Process(job.pid).children() if rank.environ().get("RANK") == "0")
+    first.kill()
+    output = job.communicate()[0]
+    assert job.returncode != 0, output
+    assert "Rank 1 lost touch with another rank" in output and "To carry on" in output
+    assert 40 <= checkpoint_of(run).step < 600
+    ns("train", "perceptual-splatfacto", "--load-config", run / "config.yml")
+    assert checkpoint_of(run).step == 600
+
+
+def test_nerfstudios_own_launcher_is_refused_with_the_torchrun_command(tiny_capture, tmp_path):
+    message = refusal(tmp_path, "--data", tiny_capture, "--machine.num-devices", 4)
+    assert "torchrun --standalone --nproc-per-node 4 --no-python ns-train perceptual-splatfacto" in message
