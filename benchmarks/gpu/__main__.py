@@ -18,7 +18,8 @@ import torch
 from benchmarks.gpu import kernels, schedule, stock, training
 from benchmarks.gpu.kit import Kit
 from benchmarks.gpu.language import time_language
-from benchmarks.gpu.measuring import now, report
+from benchmarks.harness import Scorer, start
+from benchmarks.measuring import now, report
 from perceptual_laga import compute
 from perceptual_laga.errors import InputError
 from perceptual_laga.language.settings import LanguageSettings
@@ -96,7 +97,7 @@ def run(kit: Path, device: str, minutes: float, pretrained: bool) -> None:
         if device == "cpu":
             stack.enter_context(kernels.standing_in())
         _prepare(capture, where)
-        scorer = training.Scorer(capture.photos, packed.vgg, where)
+        scorer = Scorer(capture.photos, where, packed.lpips(where))
         if not packed.vgg.exists():
             report("LPIPS", "not measured: it needs VGG's real weights. Pack with --lpips.")
         with part("CUDA tests"):
@@ -126,7 +127,7 @@ def _prepare(capture: Capture, device: torch.device) -> None:
     began, camera = time.perf_counter(), capture.photos.views[0].camera
     with ThreadPoolExecutor(1) as pool:
         built = pool.submit(compute.require, device)
-        training.start(capture, ReconstructionSettings(max_gaussians=100), 2, torch.device("cpu")).step()
+        start(capture, ReconstructionSettings(max_gaussians=100), 2, torch.device("cpu")).step()
         built.result()
     name = torch.cuda.get_device_name() if device.type == "cuda" else "the CPU, at toy size: the figures mean nothing"
     report("Device", f"{name}; torch {torch.__version__}")

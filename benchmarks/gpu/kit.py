@@ -16,7 +16,7 @@ from torch import Tensor
 
 from perceptual_laga import storage
 from perceptual_laga.errors import InputError
-from perceptual_laga.evaluation.lpips import VGG
+from perceptual_laga.evaluation.lpips import VGG, Lpips
 from perceptual_laga.language.models.files import ModelFiles, read_tensors
 from perceptual_laga.perceptual.settings import default_longest_side
 from perceptual_laga.splat.capture import Capture
@@ -63,6 +63,10 @@ class Kit:
 
     def _photo(self, index: int) -> Path:
         return self.folder / "photos" / f"{index:05}.jpg"
+
+    def lpips(self, device: torch.device) -> Lpips | None:
+        """None unless the real weights were packed."""
+        return Lpips(device, str(self.vgg)) if self.vgg.exists() else None
 
     def pack_vgg(self) -> None:
         """Only its convolutions, in half precision: 29 MB of 553."""

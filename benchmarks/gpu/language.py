@@ -20,7 +20,7 @@ from skimage.segmentation import felzenszwalb
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.gpu.measuring import Cost, costing, judge, report
+from benchmarks.measuring import Cost, costing, judge, report
 from perceptual_laga import storage
 from perceptual_laga.language.models import Proposals
 from perceptual_laga.language.models.segmenter import GRID

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import torch
 
-from benchmarks.gpu.measuring import costing, judge, report
-from benchmarks.gpu.training import MOST_GIGABYTES, Scorer, finish, start
+from benchmarks.gpu.training import MOST_GIGABYTES
+from benchmarks.harness import Scorer, finish, start
+from benchmarks.measuring import costing, judge, report
 from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.perceptual.training import Reconstruction
 from perceptual_laga.splat.capture import Capture
@@ -18,11 +19,9 @@ _UNHURRIED = ReconstructionSettings(haste=0, num_downscales=1)
 
 def cross_densification(capture: Capture, scorer: Scorer, steps: int) -> Gaussians:
     """Both resolutions, each SH degree, each rule of densification, opacity resets, and a checkpoint half-way."""
-    settings = replace(_UNHURRIED, depth_reinitialization=False)
+    settings = replace(_UNHURRIED, depth_reinitialization=False, size_rules=True, reset_alpha_steps=max(1, steps // 6))
     with costing(scorer.device) as cost:
         run = start(capture, settings, steps, scorer.device)
-        # No setting brings the resets into so short a run.
-        run.plan = run.strategy.plan = replace(run.plan, reset_every=5 * run.plan.refine_every)
         while run.steps_done < steps // 2:
             run.step()
         torch.save(run.state_dict(), checkpoint := io.BytesIO())
@@ -34,9 +33,9 @@ def cross_densification(capture: Capture, scorer: Scorer, steps: int) -> Gaussia
 
 
 def cross_reinitialization(capture: Capture, scorer: Scorer, steps: int) -> None:
-    """The depth reinitialisations and the restart, with the other way of each choice in densification."""
+    """The depth reinitialisations and the restart, with the other way of each choice, and co-regularisation."""
     settings = replace(_UNHURRIED, use_absgrad=False, split_along_axis=False, pixel_weighted_gradient=True)
-    settings.max_gaussians = 2 * len(capture.points) + 1000
+    settings.max_gaussians, settings.co_regularize = 2 * len(capture.points) + 1000, True
     with costing(scorer.device) as cost:
         run = start(capture, settings, steps, scorer.device)
         while run.steps_done < run.plan.refine_from:

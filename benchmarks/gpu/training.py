@@ -1,71 +1,13 @@
 """Our reconstruction beside splatfacto, both scored by one renderer on the held-out photos."""
 
-from dataclasses import dataclass
-from pathlib import Path
-from statistics import fmean
-from unittest import mock
-
-import torch
-from torch import Tensor
-
-from benchmarks.gpu.measuring import Cost, costing, judge, now, report
 from benchmarks.gpu.stock import STRATEGY, Splatfacto
-from perceptual_laga import compute
-from perceptual_laga.evaluation import lpips
-from perceptual_laga.perceptual.seeding import seed_parameters
+from benchmarks.harness import Scorer, Scores, finish, start
+from benchmarks.measuring import Cost, costing, judge, now, report
 from perceptual_laga.perceptual.settings import ReconstructionSettings
-from perceptual_laga.perceptual.training import Reconstruction
 from perceptual_laga.splat.capture import Capture
 from perceptual_laga.splat.gaussians import Gaussians
-from perceptual_laga.splat.photos import Photos
 
 MOST_GIGABYTES, MOST_OF_STOCK_TIME = 8, 0.5
-
-
-def start(capture: Capture, settings: ReconstructionSettings, steps: int, device: torch.device) -> Reconstruction:
-    return Reconstruction(seed_parameters(capture, settings, device, 0), capture.photos.training(), settings, steps, 0)
-
-
-def finish(run: Reconstruction) -> Gaussians:
-    while not run.finished:
-        run.step()
-    gaussians = Gaussians.of(run.params).map(Tensor.detach)
-    if not all(tensor.isfinite().all() for tensor in gaussians.tensors().values()):
-        raise RuntimeError("Training left values that are not finite.")
-    return gaussians
-
-
-@dataclass(frozen=True)
-class Scores:
-    gaussians: int
-    psnr: float
-    ssim: float
-    lpips: float | None
-
-    def __str__(self) -> str:
-        perceived = "" if self.lpips is None else f", LPIPS {self.lpips:.4f}"
-        return f"{self.gaussians:,} Gaussians, {self.psnr:.2f} dB, SSIM {self.ssim:.4f}{perceived}"
-
-
-class Scorer:
-    """Gives no LPIPS unless `vgg` is a file of real weights."""
-
-    def __init__(self, photos: Photos, vgg: Path, device: torch.device) -> None:
-        self.device, self._photos, self._vgg = device, photos.held_out(), vgg
-        self._lpips = lpips.Lpips(device) if vgg.exists() else None
-
-    @torch.no_grad()
-    def score(self, gaussians: Gaussians) -> Scores:
-        psnr, ssim, distances = [], [], []
-        for index, view in enumerate(self._photos.views):
-            image = compute.render(gaussians, view.camera).image.clamp(0, 1)
-            photo = self._photos.load(index).rgb.to(self.device) / 255
-            psnr.append(-10 * (image - photo).square().mean().log10().item())
-            ssim.append(1 - compute.image_loss(image, photo, compute.LossWeights(0, 1, 0))[0].item())
-            if self._lpips:
-                with mock.patch.object(lpips, "VGG", str(self._vgg)):
-                    distances.append(self._lpips(image, photo))
-        return Scores(len(gaussians), fmean(psnr), fmean(ssim), fmean(distances) if distances else None)
 
 
 def _stock(capture: Capture, scorer: Scorer, steps: int, deadline: float) -> tuple[int, Cost, Scores]:

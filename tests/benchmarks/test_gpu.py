@@ -14,10 +14,11 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from transformers import Sam2Config, Sam2HieraDetConfig, Sam2Model, SiglipConfig, SiglipModel
 
-from benchmarks.gpu import kernels, stock, training
+from benchmarks.gpu import kernels, stock
 from benchmarks.gpu.__main__ import pack
 from benchmarks.gpu.kit import Kit
 from benchmarks.gpu.language import Patches
+from benchmarks.harness import Scorer
 from perceptual_laga import compute
 from perceptual_laga.evaluation.lpips import Lpips
 from perceptual_laga.plugin.data import read_capture
@@ -92,15 +93,15 @@ def test_lpips_is_that_of_the_real_weights_or_none(kit, tmp_path):
     photos, gaussians = kit.capture().photos, random_scene(0)[0]
     image = compute.render(gaussians, photos.held_out().views[0].camera).image.clamp(0, 1)
     expected = Lpips(CPU)(image, photos.held_out().load(0).rgb / 255)
-    assert training.Scorer(photos, kit.vgg, CPU).score(gaussians).lpips == pytest.approx(expected, abs=1e-3)
-    assert training.Scorer(photos, Kit(tmp_path).vgg, CPU).score(gaussians).lpips is None
+    assert Scorer(photos, CPU, kit.lpips(CPU)).score(gaussians).lpips == pytest.approx(expected, abs=1e-3)
+    assert Scorer(photos, CPU, Kit(tmp_path).lpips(CPU)).score(gaussians).lpips is None
 
 
 def test_stock_gsplat_learns_and_densifies(kit, monkeypatch):
     monkeypatch.setattr(stock, "STRATEGY", replace(stock.STRATEGY, refine_start_iter=0, refine_every=5))
     capture = kit.capture()
     capture = replace(capture, points=capture.points[::40], colors=capture.colors[::40])
-    scorer, run = training.Scorer(capture.photos, Path("none"), CPU), stock.Splatfacto(capture, CPU, seed=0)
+    scorer, run = Scorer(capture.photos, CPU, None), stock.Splatfacto(capture, CPU, seed=0)
     scores = []
     with kernels.standing_in():
         for _ in range(16):
