@@ -74,7 +74,8 @@ class Bench:
         self.table = Table(title, Scorer(capture.photos, device, Lpips(device)))
 
     def start(self, settings: ReconstructionSettings, budget: int) -> Reconstruction:
-        settings = replace(settings, max_gaussians=budget, num_downscales=0 if self.steps >= PAPER_STEPS else None)
+        downscales = 0 if self.steps >= PAPER_STEPS else None
+        settings = replace(settings, max_gaussians=budget, num_downscales=downscales, co_regularize=False)
         return start(self.capture, settings, self.steps, self.device)
 
     def ablate(self, names: list[str], budget: int) -> None:

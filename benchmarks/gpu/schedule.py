@@ -14,7 +14,7 @@ from perceptual_laga.perceptual.training import Reconstruction
 from perceptual_laga.splat.capture import Capture
 from perceptual_laga.splat.gaussians import Gaussians
 
-_UNHURRIED = ReconstructionSettings(haste=0, num_downscales=1)
+_UNHURRIED = ReconstructionSettings(haste=0, num_downscales=1, co_regularize=False)
 
 
 def cross_densification(capture: Capture, scorer: Scorer, steps: int) -> Gaussians:
@@ -57,7 +57,7 @@ def at_the_limits(capture: Capture, device: torch.device, steps: int, count: int
         rows, generator = torch.arange(count) % len(capture.points), torch.Generator().manual_seed(0)
         points = capture.points[rows] + 0.01 * torch.randn(count, 3, generator=generator)
         capture = replace(capture, points=points, colors=capture.colors[rows])
-    settings = ReconstructionSettings(max_gaussians=count, haste=0, depth_reinitialization=False)
+    settings = ReconstructionSettings(max_gaussians=count, haste=0, depth_reinitialization=False, co_regularize=False)
     run = start(replace(capture, photos=photos), settings, steps, device)
     seeds = len(run.params["means"])
     with costing(device) as cost:

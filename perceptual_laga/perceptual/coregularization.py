@@ -11,13 +11,15 @@ from torch import Tensor
 
 from perceptual_laga import compute, ranks
 from perceptual_laga.perceptual import surgery
-from perceptual_laga.perceptual.settings import ReconstructionSettings
+from perceptual_laga.perceptual.settings import FEW_PHOTOS, ReconstructionSettings
 from perceptual_laga.perceptual.training import Reconstruction
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.photos import Photos
 from perceptual_laga.storage import Payload
 
+_AGREE_EVERY = 3
+"""In steps. Every step, as CoR-GS has it, costs half as much again and gives no more."""
 _NEIGHBOURS = 2
 _JITTER = 0.15
 """Of a pseudo-view's position, as a share of the distance between its two cameras."""
@@ -61,9 +63,12 @@ class CoRegularized(Reconstruction):
         self.partner.maps = self.partner.strategy.maps = self.maps
         self._cameras = [view.camera for view in photos.views]
 
+    def describe(self) -> str:
+        return f"{super().describe()} A second set of Gaussians co-regularises them."
+
     def step(self) -> Float[Tensor, ""]:
         plan, step = self.plan, self.steps_done + 1
-        if step > plan.refine_from:
+        if step > plan.refine_from and step // ranks.count() % _AGREE_EVERY == 0:
             self._agree_at_a_pseudo_view(step)
         every = _PRUNE_EVERY * plan.refine_every
         if any(plan.refines_at(due) and due % every == 0 for due in range(step, step + ranks.count())):
@@ -101,5 +106,7 @@ class CoRegularized(Reconstruction):
 def reconstruction(
     params: torch.nn.ParameterDict, photos: Photos, settings: ReconstructionSettings, steps: int, seed: int
 ) -> Reconstruction:
-    """With a partner if the settings ask for one."""
-    return (CoRegularized if settings.co_regularize else Reconstruction)(params, photos, settings, steps, seed)
+    """With a partner if the settings ask for one, or leave it open and the photos are few."""
+    few = len(photos) <= FEW_PHOTOS
+    kind = CoRegularized if (few if settings.co_regularize is None else settings.co_regularize) else Reconstruction
+    return kind(params, photos, settings, steps, seed)

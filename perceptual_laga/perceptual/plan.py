@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from perceptual_laga.errors import InputError
-from perceptual_laga.perceptual.settings import ReconstructionSettings
+from perceptual_laga.perceptual.settings import FEW_PHOTOS, ReconstructionSettings
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.limits import MOST_GAUSSIANS
 
@@ -79,18 +79,20 @@ class Plan:
     screen_sizes_until: int
     """When splatfacto stops looking at a Gaussian's size on the image."""
     sparse_seeds_pixels: float
+    """A short run cannot outgrow sparse seeds, whatever the paper's test makes of them."""
     lift_at: tuple[int, int]
     """The depth reinitialisations, should the seed points be too sparse."""
     restart_at: int | None
     """When Gaussians that were reinitialised start once more from their centres, in a run long enough to recover."""
 
     @classmethod
-    def of(cls, settings: ReconstructionSettings, steps: int, device_type: str) -> "Plan":
+    def of(cls, settings: ReconstructionSettings, steps: int, device_type: str, photos: int) -> "Plan":
         check(settings)
         if steps < 1:
             raise InputError(f"--max-num-iterations is {steps}. Choose 1 or more.")
         every = _chosen(settings.refine_every, min(100, max(1, steps // 30)))
         haste = _chosen(settings.haste, min(1.0, max(0.0, math.log10(PAPER_STEPS / steps))))
+        may_lift = haste > 0.5 and photos > FEW_PHOTOS
 
         def rounded(step: float) -> int:
             return max(1, round(step / every)) * every
@@ -117,7 +119,9 @@ class Plan:
             # Opacities need as long to recover in a short run as in a long one.
             reset_every=max(scaled(settings.reset_alpha_steps), rounded(settings.reset_alpha_steps)),
             screen_sizes_until=scaled(4000),
-            sparse_seeds_pixels=_chosen(settings.sparse_seeds_pixels, 12 if haste > 0.5 else math.inf),
+            sparse_seeds_pixels=_chosen(
+                settings.sparse_seeds_pixels, 12 if may_lift else math.inf
+            ),
             lift_at=(scaled(5000), scaled(10_000)),
             restart_at=scaled(15_000) if haste == 0 else None,
         )

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+FEW_PHOTOS = 16
+"""With no more training photos, many wrong scenes fit them, and depth cannot be trusted."""
+
 
 @dataclass
 class ReconstructionSettings:
@@ -47,8 +50,8 @@ class ReconstructionSettings:
     """Gaussians of lower opacity are pruned: from 0.005 to 0.1, by `haste`."""
     size_rules: bool = False
     """splatfacto's: split Gaussians that are wide on the image, and after the first reset prune the very large."""
-    co_regularize: bool = False
-    """CoR-GS, for few photos: train a second set of Gaussians, and hold the two to agree where no photo was taken."""
+    co_regularize: bool | None = None
+    """CoR-GS: train a second set of Gaussians, and hold the two to agree. By default, with 16 photos or fewer."""
 
     sensitivity_lambda: float = 0.02
     """The share of the sensitivity branch in the loss; the paper has 0.1. At 0 nothing that needs it happens."""
@@ -81,7 +84,7 @@ class ReconstructionSettings:
     sparse_seeds_share: float = 0.55
     """They are too sparse if more of the largest Gaussians than this have medium sensitivity."""
     sparse_seeds_pixels: float | None = None
-    """Or if a photo has more pixels than this for each: 12 in a short run, which cannot outgrow them, or else inf."""
+    """Or if a photo has more pixels than this for each: 12 in a short run on over 16 photos, or else inf."""
 
 
 def default_steps(device_type: str) -> int:

@@ -34,7 +34,7 @@ class Reconstruction:
         self.device = params["means"].device
         for parameter in params.values():
             ranks.agreed(parameter.data)
-        self.plan = Plan.of(settings, steps, self.device.type)
+        self.plan = Plan.of(settings, steps, self.device.type, len(photos))
         self.maps = SensitivityMaps(photos, settings, self.device)
         self.strategy = PerceptualStrategy(settings, self.plan, photos, self.maps)
         self.state = self.strategy.initialize_state(params)
@@ -50,6 +50,9 @@ class Reconstruction:
     def contained(self) -> int:
         """How often a parameter's gradient held values that were not finite, which were taken as zero."""
         return self._contained_earlier + sum(int(optimizer.contained) for optimizer in self.optimizers.values())
+
+    def describe(self) -> str:
+        return self.plan.describe()
 
     def step(self) -> Float[Tensor, ""]:
         """Renders one photo's view, moves the Gaussians towards it and densifies if that is due. Returns the loss."""

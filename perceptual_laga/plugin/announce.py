@@ -7,11 +7,11 @@ from perceptual_laga import ranks
 from perceptual_laga.plugin.pipeline import LanguagePipelineConfig, PerceptualPipeline
 
 if TYPE_CHECKING:
-    from perceptual_laga.perceptual.plan import Plan
+    from perceptual_laga.perceptual.training import Reconstruction
     from perceptual_laga.plugin.run_config import RunConfig
 
 
-def start(config: "RunConfig", pipeline: PerceptualPipeline, plan: "Plan | None", step: int) -> None:
+def start(config: "RunConfig", pipeline: PerceptualPipeline, run: "Reconstruction | None", step: int) -> None:
     views, training = pipeline.datamanager.capture.photos.views, pipeline.datamanager.train_dataset.photos.views
     largest = max((view.camera for view in training), key=lambda camera: camera.width * camera.height)
     where = f"{config.device}" + (f", in {ranks.count()} processes" if ranks.count() > 1 else "")
@@ -19,8 +19,8 @@ def start(config: "RunConfig", pipeline: PerceptualPipeline, plan: "Plan | None"
         f"{config.method_name} on {where}: {len(training)} photos of up to "
         f"{largest.width}x{largest.height} pixels, and {len(views) - len(training)} held out."
     )
-    if plan is not None:
-        print(plan.describe())
+    if run is not None:
+        print(run.describe())
     print(f"Starting at step {step}, with {pipeline.model.num_points:,} Gaussians.")
 
 

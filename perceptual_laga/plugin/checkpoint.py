@@ -15,14 +15,14 @@ USUAL_FOLDER = "nerfstudio_models"
 
 
 def _from_version_1(payload: Payload) -> Payload:
-    """It held the settings as text, and neither the Gaussians' radii nor the count of contained gradients."""
+    """It held the settings as text, and no partner, radii or count of contained gradients."""
     words = {"inf": math.inf, "random": "random", "black": "black", "white": "white"}
     settings = {name: words.get(text) or ast.literal_eval(text) for name, text in payload["settings"].items()}
     if (run := payload["reconstruction"]) is not None:
         statistics = run.pop("strategy")
         run |= {name: statistics.pop(name) for name in ("extent", "sparse_seeds")}
         run |= {"contained": 0, "statistics": statistics | {"max_radius": torch.zeros_like(statistics["views"])}}
-    return payload | {"settings": settings}
+    return payload | {"settings": settings | {"co_regularize": False}}
 
 
 FORMAT = Format("checkpoint", 2, {1: _from_version_1})

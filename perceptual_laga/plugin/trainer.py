@@ -113,8 +113,7 @@ class PerceptualTrainer(Trainer):
         if ranks.index():
             self.config.started_in = Path.cwd()  # As `write` notes on the first rank.
             return
-        plan = self._reconstruction.plan if self._reconstruction else None
-        announce.start(self.config, self.pipeline, plan, self.step)
+        announce.start(self.config, self.pipeline, self._reconstruction, self.step)
         print(*getattr(self.viewer_state, "viewer_info", ()), sep="\n", flush=True)
         self.config.check_folder()  # Another run may have taken it while this one read its capture.
         clear_drafts(self.base_dir)

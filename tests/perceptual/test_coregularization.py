@@ -58,3 +58,9 @@ def test_a_resumed_pair_is_the_unbroken_one(capture):
     resumed = CoRegularized(copy.deepcopy(first.params), first.photos, TOGETHER, 60, 0)
     resumed.load_state_dict(copy.deepcopy(first.state_dict()))
     torch.testing.assert_close(finish(resumed).tensors(), finish(whole).tensors(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("photos", "asked", "partnered"), [(16, None, True), (17, None, False), (3, False, False)])
+def test_few_photos_are_co_regularized_unless_the_user_says_no(capture, photos, asked, partnered):
+    repeated = replace(capture, photos=capture.photos.subset([1] * photos))
+    assert isinstance(start(repeated, replace(TOGETHER, co_regularize=asked), 10, CPU), CoRegularized) == partnered

@@ -14,7 +14,7 @@ from perceptual_laga.splat.gaussians import Gaussians
 
 CPU, STEPS = torch.device("cpu"), 301
 VARIANTS = [
-    ReconstructionSettings(max_gaussians=4000),
+    ReconstructionSettings(max_gaussians=4000, co_regularize=False),
     ReconstructionSettings(max_gaussians=2000, co_regularize=True, split_along_axis=False, sparse_seeds_pixels=0),
 ]
 

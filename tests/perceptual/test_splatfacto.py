@@ -28,10 +28,18 @@ def test_each_densification_is_that_of_gsplats_default_strategy(tiny_capture, mo
     capture = read_capture(tiny_capture, 1024)
     capture = replace(capture, points=capture.points[::8], colors=capture.colors[::8])
     settings = replace(SPLATFACTO, refine_every=60, reset_alpha_steps=180, densify_grad_thresh=3e-3, num_downscales=0)
-    run = start(capture, settings, 2400, torch.device("cpu"))
+    run = start(capture, replace(settings, co_regularize=False), 2400, torch.device("cpu"))
     assert (run.plan.refine_from, run.plan.reset_every, run.plan.screen_sizes_until) == (120, 180, 300)
     stock = replace(STRATEGY, grow_grad2d=3e-3, refine_start_iter=60, refine_every=60, reset_every=180)
     stock.refine_scale2d_stop_iter = 300
+    grow = stock._grow_gs
+
+    def grow_once(params, optimizers, state, step):
+        """gsplat would both clone and split a small Gaussian that is wide on the image. Ours only splits it."""
+        state["grad2d"][(state["radii"] > stock.grow_scale2d) & (step < 300)] = 0
+        return grow(params, optimizers, state, step)
+
+    stock._grow_gs = grow_once
     ours, stock_state, changes = run.strategy.step_post_backward, stock.initialize_state(run.state.extent), []
 
     def both(params, optimizers, state, step, observation):

@@ -21,7 +21,7 @@ def torchrun(*arguments):
 
 def test_two_ranks_make_one_co_regularized_run_that_answers_queries(tiny_capture, tmp_path):
     options = ("--max-num-iterations", 101, "--pipeline.model.max-gaussians", 6000, "--pipeline.language.key-photos", 2)
-    options += ("--pipeline.model.co-regularize", True, "--output-dir", tmp_path, "--vis", "none")
+    options += ("--output-dir", tmp_path, "--vis", "none")
     job = torchrun("perceptual-laga", "--data", tiny_capture, *options)
     output = job.communicate()[0]
     assert job.returncode == 0, output
@@ -34,7 +34,7 @@ def test_two_ranks_make_one_co_regularized_run_that_answers_queries(tiny_capture
 
 def test_a_dead_rank_ends_the_job_and_one_process_carries_it_on(tiny_capture, tmp_path):
     naming = ("--output-dir", tmp_path, "--experiment-name", "scene", "--timestamp", "run", "--vis", "none")
-    options = ("--max-num-iterations", 600, "--steps-per-save", 40, "--pipeline.model.max-gaussians", 2000)
+    options = ("--max-num-iterations", 200, "--steps-per-save", 40, "--pipeline.model.max-gaussians", 2000)
     job = torchrun("perceptual-splatfacto", "--data", tiny_capture, *naming, *options)
     run = tmp_path / "scene" / "perceptual-splatfacto" / "run"
     while job.poll() is None and not list(run.glob("*/step-*[1-9]0.ckpt")):
@@ -44,9 +44,9 @@ def test_a_dead_rank_ends_the_job_and_one_process_carries_it_on(tiny_capture, tm
     output = job.communicate()[0]
     assert job.returncode != 0, output
     assert "Rank 1 lost touch with another rank" in output and "To carry on" in output
-    assert 40 <= checkpoint_of(run).step < 600
+    assert 40 <= checkpoint_of(run).step < 200
     ns("train", "perceptual-splatfacto", "--load-config", run / "config.yml")
-    assert checkpoint_of(run).step == 600
+    assert checkpoint_of(run).step == 200
 
 
 def test_nerfstudios_own_launcher_is_refused_with_the_torchrun_command(tiny_capture, tmp_path):

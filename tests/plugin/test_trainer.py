@@ -22,9 +22,9 @@ from torch.utils._pytree import tree_leaves
 
 from perceptual_laga import Scene, compute, perceptual
 from perceptual_laga.perceptual.training import Reconstruction
+from perceptual_laga.plugin import announce
 from perceptual_laga.plugin.model import PerceptualModelConfig
 from perceptual_laga.plugin.refusals import unsupported_changes
-from perceptual_laga.plugin.trainer import PerceptualTrainer
 from perceptual_laga.scene.run import has_language, load_splat
 from perceptual_laga.splat.ply import read_ply
 from tests.caps import full_disk
@@ -180,9 +180,7 @@ def test_a_run_that_was_shared_without_its_config_is_not_replaced(short, unbroke
 
 def test_of_two_runs_that_start_in_the_same_second_the_slower_is_refused(short, unbroken, tmp_path, monkeypatch):
     folder = tmp_path / "scene/perceptual-splatfacto/run"
-    monkeypatch.setattr(
-        PerceptualTrainer, "_print_plan", lambda _: shutil.copytree(unbroken, folder, dirs_exist_ok=True)
-    )
+    monkeypatch.setattr(announce, "start", lambda *_: shutil.copytree(unbroken, folder, dirs_exist_ok=True))
     with pytest.raises(SystemExit, match="already holds a run"):
         train(tmp_path, *short)
     assert checkpoints(folder) == checkpoints(unbroken)
@@ -200,8 +198,9 @@ def test_a_moved_run_does_not_silently_start_again(short, tmp_path):
 
 
 def test_a_checkpoint_carries_on_only_with_its_own_capture_and_settings(short, unbroken, tiny_capture, tmp_path):
-    resume = ["--load-dir", unbroken]
-    assert "--pipeline.model.max-gaussians 7000" in refusal(tmp_path, *short[:2], *resume)
+    resume, another_budget = ["--load-dir", unbroken], ["--pipeline.model.max-gaussians", 9000]
+    assert "--pipeline.model.max-gaussians 7000" in refusal(tmp_path, *short[:2], *resume, *another_budget)
+    assert checkpoint_of(train(tmp_path, *short[:2], *resume, name="bare")).settings["max_gaussians"] == 7000
     other = moved(tiny_capture, tmp_path / "other", 2, 0)
     assert "other photos or poses" in refusal(tmp_path, "--data", other, *short[2:], *resume)
     assert "24 steps are done" in refusal(tmp_path, *short[:2], "--max-num-iterations", 5, *resume, *short[4:])
