@@ -1,6 +1,6 @@
 """How long a user waits on a finished run, through every interface.
 
-    python benchmarks/interaction.py RUN [--labels DIR] [--only WORD ...]
+    python -m benchmarks.interaction RUN [--labels DIR] [--only WORD ...]
 
 Cold is a new process, to the end of its work. Warm is the same work again in that process, so the difference is
 start-up. The kernels are compiled already, and the viewer is timed without a browser.

@@ -1,6 +1,6 @@
 """What each step of the language stage gives, on a splat that is trained once.
 
-    PERCEPTUAL_LAGA_CACHE=OUT/cache python benchmarks/language.py CAPTURE RUN [--only WORD ...]
+    PERCEPTUAL_LAGA_CACHE=OUT/cache python -m benchmarks.language CAPTURE RUN [--only WORD ...]
 
 Every row is the defaults with one change, or the paper's recipe with one change. Scores are mIoU under the 3D
 occluded protocol, for the labels' own words and for those in queries/reworded.json, and the share of queries/absent.txt

@@ -1,7 +1,7 @@
 """A whole run against what its peers would take, each timed on a little of its work and multiplied.
 
-    python benchmarks/whole_run.py capture CAPTURE OUT
-    python benchmarks/peers.py CAPTURE OUT
+    python -m benchmarks.whole_run capture CAPTURE OUT
+    python -m benchmarks.peers CAPTURE OUT
 
 Where the sample leaves a doubt, the peer has the benefit of it.
 """
@@ -18,7 +18,7 @@ import tyro
 from PIL import Image
 from segment_anything import SamAutomaticMaskGenerator, build_sam_vit_b
 from segment_anything.utils.amg import build_point_grid
-from stage import time_stage
+from benchmarks.stage import time_stage
 
 from perceptual_laga import compute
 from perceptual_laga.language.models import load_encoder

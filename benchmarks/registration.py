@@ -1,6 +1,6 @@
 """What registering our two methods adds to `ns-train --help`: importing them, and tyro's work on their options.
 
-    python benchmarks/registration.py
+    python -m benchmarks.registration
 
 The command takes many seconds, nearly all of it nerfstudio's imports, whose noise would hide the difference. So those
 are loaded once, and the rest of the command is timed in forks of this process, with and without our entry points.

@@ -1,6 +1,6 @@
 """The language stage on a finished splat, with an empty cache, on one rank or many.
 
-    torchrun --nproc-per-node N benchmarks/stage.py CAPTURE RUN [--threads 1] [--key-photos K]
+    torchrun --nproc-per-node N -m benchmarks.stage CAPTURE RUN [--threads 1] [--key-photos K]
 
 The time is from making the stage to having the field, on the first rank. Start-up and compiling are not in it.
 """
@@ -15,7 +15,6 @@ from typing import TypeVar
 
 import torch
 import tyro
-from torch import distributed
 
 from perceptual_laga import compute, ranks
 from perceptual_laga.language.settings import LanguageSettings
@@ -62,13 +61,11 @@ def time_stage(capture: Path, run: Path, settings: LanguageSettings) -> float:
 def main(capture: Path, run: Path, /, threads: int = 1, key_photos: int | None = None) -> None:
     """`threads` is for each rank."""
     torch.set_num_threads(threads)
-    if torch.cuda.is_available():
-        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    distributed.init_process_group("gloo")
+    ranks.join(compute.default_device())
     with tempfile.TemporaryDirectory() as cache:
         os.environ["PERCEPTUAL_LAGA_CACHE"] = cache
         time_stage(capture, run, LanguageSettings(key_photos=key_photos))
-    distributed.destroy_process_group()
+    ranks.leave()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """A default run through the installed commands, with nothing cached but the pretrained models and the kernels.
 
-python benchmarks/whole_run.py capture DIR OUT   # ns-train, then ns-eval
-python benchmarks/whole_run.py demo OUT          # to the first answer, compiling the kernels too
+python -m benchmarks.whole_run capture DIR OUT   # ns-train, then ns-eval
+python -m benchmarks.whole_run demo OUT          # to the first answer, compiling the kernels too
 """
 
 import json
