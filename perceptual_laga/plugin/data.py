@@ -24,7 +24,7 @@ from perceptual_laga.plugin.captures import auto, stock
 from perceptual_laga.plugin.captures.auto import AutoDataParserConfig
 from perceptual_laga.plugin.refusals import refusing
 from perceptual_laga.splat.capture import Capture
-from perceptual_laga.splat.photos import CACHE_BYTES, Photos
+from perceptual_laga.splat.photos import CACHE_BYTES, Photos, Pixels
 from perceptual_laga.splat.view import Frame
 
 if TYPE_CHECKING:
@@ -81,13 +81,23 @@ class PhotoDataset(InputDataset):
         self.photos = photos
 
     def get_numpy_image(self, image_idx: int) -> UInt8[np.ndarray, "height width channels"]:
-        pixels = self.photos.load(image_idx)
+        pixels = self._pixels(image_idx)
         planes = [pixels.rgb] if pixels.alpha is None else [pixels.rgb, pixels.alpha[None]]
         return torch.cat(planes).permute(1, 2, 0).numpy()
 
     def get_metadata(self, data: dict[str, Any]) -> dict[str, Tensor]:
-        keep = self.photos.load(data["image_idx"]).keep
+        keep = self._pixels(data["image_idx"]).keep
         return {} if keep is None else {"mask": keep[..., None]}
+
+    def _pixels(self, index: int) -> Pixels:
+        return self.photos.load(index)
+
+
+class Thumbnails(PhotoDataset):
+    """For the viewer, which would turn hundreds of whole photos into floats only to shrink them."""
+
+    def _pixels(self, index: int) -> Pixels:
+        return self.photos.load(index, self.photos.views[index].camera.within(160))
 
 
 class CaptureDatamanager(FullImageDatamanager):

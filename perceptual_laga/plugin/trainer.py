@@ -20,6 +20,7 @@ from perceptual_laga.errors import InputError
 from perceptual_laga.perceptual.settings import default_steps
 from perceptual_laga.plugin import announce
 from perceptual_laga.plugin.checkpoint import Checkpoint, find_checkpoint
+from perceptual_laga.plugin.data import Thumbnails
 from perceptual_laga.plugin.interruption import Interruption
 from perceptual_laga.plugin.model import SETTINGS
 from perceptual_laga.plugin.pipeline import LanguagePipelineConfig, PerceptualPipeline
@@ -125,6 +126,11 @@ class PerceptualTrainer(Trainer):
 
     def _load_checkpoint(self) -> None:
         """Done by `setup_optimizers`: nerfstudio's order would leave the optimisers with stale parameters."""
+
+    def _init_viewer_state(self) -> None:
+        if self.viewer_state is not None:
+            capture = self.pipeline.datamanager.capture
+            self.viewer_state.init_scene(Thumbnails(capture.photos.training(), capture.frame), self.training_state)
 
     def _check_viewer_warnings(self) -> None:
         """There is nothing to warn of."""
