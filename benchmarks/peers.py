@@ -18,8 +18,8 @@ import tyro
 from PIL import Image
 from segment_anything import SamAutomaticMaskGenerator, build_sam_vit_b
 from segment_anything.utils.amg import build_point_grid
-from benchmarks.stage import time_stage
 
+from benchmarks.stage import time_stage
 from perceptual_laga import compute
 from perceptual_laga.language.models import load_encoder
 from perceptual_laga.language.models.files import ModelFiles, read_tensors
