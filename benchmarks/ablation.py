@@ -8,6 +8,7 @@ Every row has the same photos, resolutions, learning rates and steps.
 
 import math
 import sys
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -87,11 +88,14 @@ class Bench:
             self.table.train(name, run := self.start(ABLATIONS[name], budget))
             stayed_off |= name == "Perceptual-GS" and not run.state.sparse_seeds
 
-    def beside_splatfacto(self, budget: int, threshold: float, half: bool) -> None:
+    def beside_splatfacto(self, budget: int, threshold: float, parts: Collection[str]) -> None:
         """The count that splatfacto ends with is the budget of the defaults."""
         count = self.table.train("splatfacto", *self._splatfacto_with(budget, threshold)).gaussians
         self.table.train("defaults", self.start(ReconstructionSettings(), count))
-        if half:
+        if "alike" in parts:
+            alike = ReconstructionSettings(ssim_lambda=0.2, initial_scale=1, initial_opacity=0.1)
+            self.table.train("defaults, with splatfacto's loss and seeds", self.start(alike, count))
+        if "half" in parts:
             self.table.train("defaults, half the Gaussians", self.start(ReconstructionSettings(), count // 2))
 
     def _splatfacto_with(self, count: int, threshold: float) -> tuple[Reconstruction, float]:
@@ -115,7 +119,7 @@ def main(
     folder: Path,
     /,
     steps: int = 3000,
-    parts: tuple[Literal["paper", "splatfacto", "half"], ...] = ("paper", "splatfacto", "half"),
+    parts: tuple[Literal["paper", "splatfacto", "alike", "half"], ...] = ("paper", "splatfacto", "alike", "half"),
     rows: tuple[str, ...] = tuple(ABLATIONS),
     budget: int | None = None,
     threshold: float = 8e-4,
@@ -126,7 +130,7 @@ def main(
     Args:
         folder: A capture, or a folder of them.
         steps: For each row. The paper has 30,000.
-        parts: The paper's rows; the defaults beside splatfacto at the same count; and at half its count.
+        parts: The paper's rows; the defaults at splatfacto's count; with its loss and seeds too; at half its count.
         rows: Which of the paper's.
         budget: Of Gaussians. By default the device's; for the paper's rows twice that, or at 30,000 steps 7 million.
         threshold: Where the search for splatfacto's begins.
@@ -139,8 +143,8 @@ def main(
     usual = gaussian_budget(ReconstructionSettings(), device.type)
     for scene in sorted(images.parent for images in folder.glob("*/images")) or [folder]:
         bench = Bench(read_capture(scene, longest_side or paper_side(scene)), scene.name, steps, device)
-        if "splatfacto" in parts:
-            bench.beside_splatfacto(budget or usual, threshold, "half" in parts)
+        if set(parts) - {"paper"}:
+            bench.beside_splatfacto(budget or usual, threshold, parts)
         if "paper" in parts:
             bench.ablate(list(rows), budget or (_PAPER_BUDGET if steps >= PAPER_STEPS else 2 * usual))
         tables.append(bench.table)

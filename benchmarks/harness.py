@@ -54,6 +54,7 @@ class Scorer:
     @torch.no_grad()
     def score(self, gaussians: Gaussians) -> Scores:
         psnr, ssim, distances, seconds = [], [], [], []
+        compute.render(gaussians, self._photos.views[0].camera)  # It may have kernels to load.
         for index, view in enumerate(self._photos.views):
             began = now()
             image = compute.render(gaussians, view.camera).image.clamp(0, 1)

@@ -43,6 +43,8 @@ def warm_run(capture: Path, run: Path, copies: int = 1, zoom: float = 1) -> Reco
         camera = view.camera.resized(round(zoom * view.camera.width), round(zoom * view.camera.height))
         photos.views[index] = replace(view, camera=camera)
     gaussians = Scene.load(run, "cpu").gaussians.map(lambda tensor: tensor.repeat_interleave(copies, dim=0))
+    # Together the copies are as opaque as the original, or pixels would end early.
+    gaussians = replace(gaussians, opacities=(1 - (-gaussians.opacities).sigmoid() ** (1 / copies)).logit(1e-6))
     params = torch.nn.ParameterDict(gaussians.tensors() | {"sensitivities": torch.zeros(len(gaussians), 1)})
     settings = ReconstructionSettings(num_downscales=0, sh_degree_interval=1)
     training = Reconstruction(params, photos, settings, PAPER_STEPS, seed=0)
@@ -59,7 +61,7 @@ def seconds_a_step(training: Reconstruction, epochs: int) -> float:
 
 @numba.njit
 def _multiply_add(numbers: Any, rounds: int) -> None:
-    """Ten chains that do not wait for each other, held in registers if those are a vector wide."""
+    """Ten chains that do not wait for each other. Only AVX-512 has the registers for them, and so the true peak."""
     x, half = load(numbers, 0), full(0.5)
     a, b, c, d, e, f, g, h, i, j = x, x + 1, x + 2, x + 3, x + 4, x + 5, x + 6, x + 7, x + 8, x + 9
     for _ in range(rounds):
@@ -96,6 +98,7 @@ def profile(training: Reconstruction) -> None:
             if getattr(kernel, "__qualname__", "").startswith("parallel."):
                 setattr(module, name, timing(name, kernel))
     peak, steps = peak_rate(), 4 * len(training.photos)
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
     for threads in sorted({1, torch.get_num_threads()}):
         torch.set_num_threads(threads)
         spent.clear()
@@ -103,9 +106,10 @@ def profile(training: Reconstruction) -> None:
         parts = {name: nanoseconds / steps / 1e6 for name, nanoseconds in spent.items()}
         listed = ", ".join(f"{name.strip('_')} {ms:.1f}" for name, ms in parts.items())
         print(f"{threads} threads: {whole:.1f} ms a step; {listed}, torch and Python {whole - sum(parts.values()):.1f}")
-        for name, count in MULTIPLIES.items():
+        for name, count in MULTIPLIES.items() if wide else ():
             print(f"  {name}: {1e9 * count * blocks / spent[name] / (threads * peak):.0%} of the peak multiply rate")
-    print(f"A core's peak is {2 * LANES * peak / 1e9:.0f} GFLOP/s.")
+    if wide:
+        print(f"A core's peak is {2 * LANES * peak / 1e9:.0f} GFLOP/s.")
 
 
 def cost(capture: Path, run: Path, copies: int, zoom: float) -> tuple[float, float]:

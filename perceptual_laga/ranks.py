@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -17,14 +18,20 @@ R = TypeVar("R")
 
 _MOST_AT_ONCE = 8
 """More threads than this would queue for the interpreter, and each holds a photo's worth of memory."""
+_broken = threading.Event()
+"""Once a rank is lost, this one is on its own. The group is left standing, because NCCL would wait to take it down."""
+
+
+def _joined() -> bool:
+    return distributed.is_initialized() and not _broken.is_set()
 
 
 def count() -> int:
-    return distributed.get_world_size() if distributed.is_initialized() else 1
+    return distributed.get_world_size() if _joined() else 1
 
 
 def index() -> int:
-    return distributed.get_rank() if distributed.is_initialized() else 0
+    return distributed.get_rank() if _joined() else 0
 
 
 def join(device: torch.device) -> None:
@@ -40,7 +47,7 @@ def join(device: torch.device) -> None:
 
 def leave() -> None:
     """Makes this process a job of its own."""
-    if distributed.is_initialized():
+    if _joined():
         distributed.destroy_process_group()
 
 
@@ -53,8 +60,9 @@ def _exchange(collective: Callable[..., object], *arguments: object) -> None:
         try:
             collective(*arguments)
         except RuntimeError as error:
-            cause = str(error).splitlines()[0]
-            raise RankLostError(f"Rank {index()} lost touch with another rank, so the job ends.\n({cause})") from error
+            rank, cause = index(), str(error).splitlines()[0]
+            _broken.set()
+            raise RankLostError(f"Rank {rank} lost touch with another rank, so the job ends.\n({cause})") from error
 
 
 def total(tensor: Tensor) -> Tensor:

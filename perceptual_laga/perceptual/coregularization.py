@@ -101,6 +101,7 @@ class CoRegularized(Reconstruction):
         tensors = {name: tensor.to(self.device) for name, tensor in stored["partner"]["params"].items()}
         surgery.replace(self.partner.params, self.partner.optimizers, tensors)
         self.partner.load_state_dict(stored["partner"])
+        self.partner.steps_done = self.steps_done  # It is ahead if the job broke between their steps.
 
 
 def reconstruction(

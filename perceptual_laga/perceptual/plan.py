@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 _BUDGET = {"cuda": 2_500_000, "cpu": 300_000}
 _RANGES = {
-    "max_gaussians": (1, MOST_GAUSSIANS),
+    "max_gaussians": (1, math.inf),
     "sh_degree": (0, 3),
     "sh_degree_interval": (1, math.inf),
     "ssim_lambda": (0, 1),
@@ -52,7 +52,7 @@ def _chosen(value: T | None, planned: T) -> T:
 
 
 def gaussian_budget(settings: ReconstructionSettings, device_type: str) -> int:
-    return _chosen(settings.max_gaussians, _BUDGET[device_type])
+    return min(_chosen(settings.max_gaussians, _BUDGET[device_type]), MOST_GAUSSIANS)
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,7 @@ class Plan:
             # Opacities need as long to recover in a short run as in a long one.
             reset_every=max(scaled(settings.reset_alpha_steps), rounded(settings.reset_alpha_steps)),
             screen_sizes_until=scaled(4000),
-            sparse_seeds_pixels=_chosen(
-                settings.sparse_seeds_pixels, 12 if may_lift else math.inf
-            ),
+            sparse_seeds_pixels=_chosen(settings.sparse_seeds_pixels, 12 if may_lift else math.inf),
             lift_at=(scaled(5000), scaled(10_000)),
             restart_at=scaled(15_000) if haste == 0 else None,
         )

@@ -97,14 +97,17 @@ class Reconstruction:
         # Asked for outright, because `backward` would copy each sparse gradient before it stored it.
         gradients = torch.autograd.grad(image, [self.params[name] for name in rates], by_image, allow_unused=True)
         # A batch moves as far as its photos would have one by one, and forgets as fast (Zhao et al., Grendel).
-        batch = ranks.count()
-        betas = tuple(beta**batch for beta in self.plan.betas)
+        gain, betas = ranks.count() ** 0.5, self._betas
         for (name, rate), gradient in zip(rates.items(), gradients, strict=True):
             if gradient is not None:
                 self.params[name].grad = ranks.mean(gradient)
-                self.optimizers[name].param_groups[0].update(lr=rate * batch**0.5, betas=betas)
+                self.optimizers[name].param_groups[0].update(lr=rate * gain, betas=betas)
                 self.optimizers[name].step()
                 self.params[name].grad = None
+
+    @property
+    def _betas(self) -> tuple[float, ...]:
+        return tuple(beta ** ranks.count() for beta in self.plan.betas)
 
     def generator(self, stream: int, number: int) -> torch.Generator:
         """The same on every rank."""
@@ -132,6 +135,7 @@ class Reconstruction:
             "steps_done": self.steps_done,
             "contained": self.contained,
             "moments": {name: optimizer.state_dict()["state"] for name, optimizer in self.optimizers.items()},
+            "beta": self.optimizers["means"].param_groups[0]["betas"][1],
             "extent": self.state.extent,
             "sparse_seeds": self.state.sparse_seeds,
             "statistics": vars(self.state.statistics.of_all_ranks()),
@@ -141,6 +145,13 @@ class Reconstruction:
         self.steps_done, self._contained_earlier = stored["steps_done"], stored["contained"]
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(optimizer.state_dict() | {"state": stored["moments"][name]})
+            optimizer.param_groups[0]["betas"] = self._betas
+            # Other ranks or another length of run change Adam's beta, and with it the bias that Adam corrects for.
+            for state in filter(None, optimizer.state.values()):
+                taken = float(state["step"])
+                state["exp_avg_sq"] = state["exp_avg_sq"] * (
+                    (1 - self._betas[1] ** taken) / (1 - stored["beta"] ** taken)
+                )
         # They will be added up over the ranks again, so one rank holds them.
         held = {name: tensor.to(self.device) * (ranks.index() == 0) for name, tensor in stored["statistics"].items()}
         self.state = State(stored["extent"], stored["sparse_seeds"], Statistics(**held))

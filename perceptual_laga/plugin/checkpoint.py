@@ -1,31 +1,15 @@
 """Checkpoints that stock commands can load: nerfstudio's names and keys, with only tensors and plain values."""
 
-import ast
-import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-import torch
-
 from perceptual_laga.errors import InputError, reading
+from perceptual_laga.plugin.migrations import checkpoint_from_version_1
 from perceptual_laga.storage import Format, Payload
 
 USUAL_FOLDER = "nerfstudio_models"
-
-
-def _from_version_1(payload: Payload) -> Payload:
-    """It held the settings as text, and no partner, radii or count of contained gradients."""
-    words = {"inf": math.inf, "random": "random", "black": "black", "white": "white"}
-    settings = {name: words.get(text) or ast.literal_eval(text) for name, text in payload["settings"].items()}
-    if (run := payload["reconstruction"]) is not None:
-        statistics = run.pop("strategy")
-        run |= {name: statistics.pop(name) for name in ("extent", "sparse_seeds")}
-        run |= {"contained": 0, "statistics": statistics | {"max_radius": torch.zeros_like(statistics["views"])}}
-    return payload | {"settings": settings | {"co_regularize": False}}
-
-
-FORMAT = Format("checkpoint", 2, {1: _from_version_1})
+FORMAT = Format("checkpoint", 2, {1: checkpoint_from_version_1})
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +27,8 @@ class Checkpoint:
     settings: Payload
     capture: str
     """A digest of the photos' names and poses."""
+    former_defaults: Payload = field(default_factory=dict)
+    """Settings that the user left to the release that began the run, and whose defaults have changed since."""
 
     def save(self, folder: Path, only_latest: bool) -> None:
         # Stock commands read every name in the folder as a step, so not even a draft may appear there.

@@ -155,12 +155,14 @@ class PerceptualTrainer(Trainer):
     def _resume(self, checkpoint: Checkpoint) -> None:
         if checkpoint.capture != self._capture_digest():
             raise InputError(f"The checkpoint is of other photos or poses than {self.config.data}. Check --data.")
-        model, was = self.config.pipeline.model, checkpoint.settings
-        given = {name: value for name in was if (value := getattr(model, name)) != getattr(type(model), name)}
-        if changed := [name for name, value in given.items() if value != was[name]]:
+        model, former = self.config.pipeline.model, checkpoint.former_defaults
+        vars(model).update(
+            {name: former[name] for name in former if getattr(model, name) == getattr(type(model), name)}
+        )
+        was = checkpoint.settings | former
+        if changed := [name for name, value in was.items() if getattr(model, name) != value]:
             options = " ".join(f"--pipeline.model.{name.replace('_', '-')} {was[name]}" for name in changed)
-            raise InputError(f"The checkpoint was made with {options}. Pass the same to carry it on, or nothing.")
-        vars(model).update(was)
+            raise InputError(f"The checkpoint was made with {options}. Pass the same to carry it on.")
         steps = self.config.max_num_iterations or checkpoint.steps
         if steps < checkpoint.step:
             raise InputError(f"--max-num-iterations counts from the start, and {checkpoint.step} steps are done.")
@@ -195,7 +197,7 @@ class PerceptualTrainer(Trainer):
         """Steps until the plan ends or the run is told to stop, and leaves a checkpoint either way."""
         if (reconstruction := self._reconstruction) is None:
             return
-        saved, every, rank = self.step, self.config.steps_per_save, ranks.index()
+        saved, rank = self.step, ranks.index()
         steps = range(self.step, reconstruction.plan.steps, ranks.count())
         try:
             for _ in self._progress.track(steps, "Reconstructing"):
@@ -204,15 +206,15 @@ class PerceptualTrainer(Trainer):
                 start = time.perf_counter()
                 with self.train_lock:
                     loss = reconstruction.step()
-                self.step = reconstruction.steps_done
-                self._show(loss, time.perf_counter() - start)
-                if every and self.step // every > saved // every:
-                    self.save_checkpoint(saved := self.step)
+                taken, self.step = range(self.step + 1, reconstruction.steps_done + 1), reconstruction.steps_done
+                self._show(loss, taken, time.perf_counter() - start)
+                if any(step_check(step, self.config.steps_per_save) for step in taken):
+                    self.save_checkpoint(self.step)
+                    saved = self.step
             if saved != self.step:
                 self.save_checkpoint(self.step)
         except ranks.RankLostError:
-            ranks.leave()
-            if rank < 2:  # Each rank holds the whole splat, and one of these two is still alive.
+            if rank < 2 and saved != self.step:  # Each rank holds the whole splat, and one of these two is still alive.
                 self.save_checkpoint(self.step)
             raise
         if not reconstruction.finished:
@@ -223,11 +225,14 @@ class PerceptualTrainer(Trainer):
 
     def _told_to_stop(self) -> bool:
         """Waits while the viewer has paused the run. If one rank is told to stop, all do."""
-        while not (told := bool(self._interruption.signal) or self.stop_training) and self.training_state == "paused":
+        while True:
+            wishes = [bool(self._interruption.signal) or self.stop_training, self.training_state == "paused"]
+            stop, pause = ranks.largest(torch.tensor(wishes, dtype=torch.int)).tolist()
+            if stop or not pause:
+                return bool(stop)
             time.sleep(0.01)
-        return bool(ranks.largest(torch.tensor(int(told))))
 
-    def _show(self, loss: torch.Tensor, seconds: float) -> None:
+    def _show(self, loss: torch.Tensor, steps: range, seconds: float) -> None:
         """Feeds the viewer and the loggers. With neither at work, it never waits for the device."""
         rays = self.pipeline.datamanager.get_train_rays_per_batch()
         writer.put_time(writer.EventName.ITER_TRAIN_TIME, seconds, self.step, update_eta=True)
@@ -235,12 +240,12 @@ class PerceptualTrainer(Trainer):
         if self.viewer_state is not None and self.viewer_state.render_statemachines:
             self._update_viewer_state(self.step)
             time.sleep(0.001)  # Python's locks are not fair: without this, a waiting render may never get its turn.
-        if writer.EVENT_WRITERS:
-            if step_check(self.step, self.config.logging.steps_per_log):
-                writer.put_scalar("Train Loss", float(loss), self.step)
-                writer.put_scalar("Train Metrics Dict/gaussian_count", self.pipeline.model.num_points, self.step)
+        for step in steps if writer.EVENT_WRITERS else ():
+            if step_check(step, self.config.logging.steps_per_log):
+                writer.put_scalar("Train Loss", float(loss), step)
+                writer.put_scalar("Train Metrics Dict/gaussian_count", self.pipeline.model.num_points, step)
             with self.train_lock:
-                self.eval_iteration(self.step)
+                self.eval_iteration(step)
         writer.write_out_storage()
 
     def _finish(self) -> None:

@@ -64,3 +64,13 @@ def test_a_resumed_pair_is_the_unbroken_one(capture):
 def test_few_photos_are_co_regularized_unless_the_user_says_no(capture, photos, asked, partnered):
     repeated = replace(capture, photos=capture.photos.subset([1] * photos))
     assert isinstance(start(repeated, replace(TOGETHER, co_regularize=asked), 10, CPU), CoRegularized) == partnered
+
+
+def test_a_floater_that_one_set_alone_has_is_pruned(capture):
+    run = start(capture, replace(TOGETHER, depth_reinitialization=False), 60, CPU)
+    behind = 3 * capture.photos.training().views[0].camera.position + torch.tensor([0, 0, 50])
+    while run.steps_done < 9:
+        run.step()
+    run.params["means"].data[0], run.params["opacities"].data[0] = behind, 5
+    run.step()
+    assert (run.params["means"] - behind).norm(dim=1).min() > 1

@@ -1,14 +1,14 @@
 """ns-train under torchrun, with two ranks on loopback."""
 
 import os
+import re
 import subprocess
-import time
 
 import psutil
 
 from perceptual_laga import Scene
 from tests.commands import command_line
-from tests.plugin.in_process import checkpoint_of, ns, refusal
+from tests.plugin.in_process import checkpoint_of, refusal, train
 
 TORCHRUN = ("--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", 2, "--no-python")
 
@@ -34,19 +34,21 @@ def test_two_ranks_make_one_co_regularized_run_that_answers_queries(tiny_capture
 
 def test_a_dead_rank_ends_the_job_and_one_process_carries_it_on(tiny_capture, tmp_path):
     naming = ("--output-dir", tmp_path, "--experiment-name", "scene", "--timestamp", "run", "--vis", "none")
-    options = ("--max-num-iterations", 200, "--steps-per-save", 40, "--pipeline.model.max-gaussians", 2000)
+    options = ("--max-num-iterations", 10**5, "--steps-per-save", 10**5, "--pipeline.model.max-gaussians", 2000)
     job = torchrun("perceptual-splatfacto", "--data", tiny_capture, *naming, *options)
     run = tmp_path / "scene" / "perceptual-splatfacto" / "run"
-    while job.poll() is None and not list(run.glob("*/step-*[1-9]0.ckpt")):
-        time.sleep(0.01)
+    output = ""
+    while job.poll() is None and not re.search(r"Reconstructing: .* [1-9]\d*/", output):
+        output += job.stdout.readline()
     (first,) = (rank for rank in psutil.Process(job.pid).children() if rank.environ().get("RANK") == "0")
     first.kill()
-    output = job.communicate()[0]
-    assert job.returncode != 0, output
+    output += job.stdout.read()
+    assert job.wait() != 0, output
     assert "Rank 1 lost touch with another rank" in output and "To carry on" in output
-    assert 40 <= checkpoint_of(run).step < 200
-    ns("train", "perceptual-splatfacto", "--load-config", run / "config.yml")
-    assert checkpoint_of(run).step == 200
+    step = checkpoint_of(run).step
+    assert step > 0
+    further = ("--max-num-iterations", step + 5, "--pipeline.model.max-gaussians", 2000, "--load-dir", run)
+    assert checkpoint_of(train(tmp_path, "--data", tiny_capture, *further, name="alone")).step == step + 5
 
 
 def test_nerfstudios_own_launcher_is_refused_with_the_torchrun_command(tiny_capture, tmp_path):

@@ -198,9 +198,8 @@ def test_a_moved_run_does_not_silently_start_again(short, tmp_path):
 
 
 def test_a_checkpoint_carries_on_only_with_its_own_capture_and_settings(short, unbroken, tiny_capture, tmp_path):
-    resume, another_budget = ["--load-dir", unbroken], ["--pipeline.model.max-gaussians", 9000]
-    assert "--pipeline.model.max-gaussians 7000" in refusal(tmp_path, *short[:2], *resume, *another_budget)
-    assert checkpoint_of(train(tmp_path, *short[:2], *resume, name="bare")).settings["max_gaussians"] == 7000
+    resume = ["--load-dir", unbroken]
+    assert "--pipeline.model.max-gaussians 7000" in refusal(tmp_path, *short[:2], *resume)
     other = moved(tiny_capture, tmp_path / "other", 2, 0)
     assert "other photos or poses" in refusal(tmp_path, "--data", other, *short[2:], *resume)
     assert "24 steps are done" in refusal(tmp_path, *short[:2], "--max-num-iterations", 5, *resume, *short[4:])

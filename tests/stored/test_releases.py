@@ -66,7 +66,7 @@ def test_a_stopped_run_resumes_to_its_planned_step_and_quality(in_place):
         ns("train", "perceptual-splatfacto", "--load-config", STOPPED / "config.yml")
     resumed = STOPPED if in_place else train(Path("new"), *OPTIONS, "--load-dir", STOPPED)
     assert checkpoint_of(resumed).step == 60
-    assert psnr(resumed) > psnr(FINISHED) - 1.5  # It ends under today's schedule, which is not quite that release's.
+    assert psnr(resumed) > psnr(FINISHED) - 1
 
 
 def test_files_that_a_gpu_saved_open_and_resume_on_a_cpu(monkeypatch):
