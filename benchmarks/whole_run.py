@@ -33,11 +33,12 @@ def call(name: str, *arguments: object, **environment: str) -> None:
     subprocess.run(command, check=True, stdin=subprocess.DEVNULL, env=os.environ | environment)
 
 
-def capture(data: Path, out: Path, /) -> None:
+def capture(data: Path, out: Path, /, ranks: int = 1) -> None:
     """Trains into `out`, which must be new. Its cache and its times stay there, for `language.py` and `peers.py`."""
     out.mkdir(parents=True)
     options = "--data", data, "--output-dir", out
-    seconds = timed("ns-train", "perceptual-laga", *options, PERCEPTUAL_LAGA_CACHE=str(out / "cache"))
+    launcher = ["torchrun", "--standalone", "--nproc-per-node", str(ranks), "--no-python"] if ranks > 1 else []
+    seconds = timed(*launcher, "ns-train", "perceptual-laga", *options, PERCEPTUAL_LAGA_CACHE=str(out / "cache"))
     (config,), (splat,), (field,) = (out.glob(f"*/*/*/{name}") for name in ("config.yml", "splat.pt", "language-*.pt"))
     language = field.stat().st_mtime - splat.stat().st_mtime
     print(f"of which the language stage: {language:.0f} s", flush=True)

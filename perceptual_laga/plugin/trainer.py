@@ -256,6 +256,7 @@ class PerceptualTrainer(Trainer):
         if ranks.index() == 0:
             save_splat(self.base_dir, gaussians, capture.photos.views, capture.frame)
         if self._language is not None and not ranks.once(lambda: has_language(self.base_dir)):
+            capture.photos.forget()  # The models need the memory, and only a few photos.
             field = self._language.build(gaussians, capture.photos.training(), self.config.machine.seed, self._progress)
             if ranks.index() == 0:
                 save_language(self.base_dir, field)

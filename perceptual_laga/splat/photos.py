@@ -131,6 +131,10 @@ class Photos:
         """Starts on another thread what `load` is soon to be asked for."""
         self._cache.prefetch(self._request(index, camera))
 
+    def forget(self) -> None:
+        """Empties the cache, and gives its memory back."""
+        self._cache.clear()
+
     def _request(self, index: int, camera: Camera | None) -> "_Request":
         view = self.views[index]
         camera = camera or view.camera
@@ -170,6 +174,11 @@ class _Cache:
         with self._lock:
             if self._held.get(request) is None and request not in self._coming:
                 self._coming[request] = self._pool.submit(self._fetch, request)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._held.clear()
+        _trim_heap()
 
     def _fetch(self, request: _Request) -> Pixels:
         try:
