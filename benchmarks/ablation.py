@@ -37,6 +37,7 @@ PAPER = ReconstructionSettings(
     split_along_axis=False,
     cull_alpha_thresh=0.005,
     background_color="black",
+    keep_clear_of_cameras=False,
 )
 PLAIN = replace(PAPER, sensitivity_lambda=0, opacity_decline=False, depth_reinitialization=False)
 SPLATFACTO = replace(PLAIN, use_absgrad=True, size_rules=True, cull_alpha_thresh=0.1, background_color="random")

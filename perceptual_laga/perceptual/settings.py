@@ -50,6 +50,8 @@ class ReconstructionSettings:
     """Gaussians of lower opacity are pruned: from 0.005 to 0.1, by `haste`."""
     size_rules: bool = False
     """splatfacto's: split Gaussians that are wide on the image, and after the first reset prune the very large."""
+    keep_clear_of_cameras: bool = True
+    """Keep Gaussians small beside their distance from the cameras, so that none veils a new view."""
     co_regularize: bool | None = None
     """CoR-GS: train a second set of Gaussians, and hold the two to agree. By default, with 16 photos or fewer."""
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from gsplat.strategy import Strategy
@@ -23,11 +24,20 @@ _SPLIT_ABOVE = 0.01
 """Larger Gaussians are split and smaller ones cloned. It is a share of the scene's extent."""
 _SPLIT_RADIUS, _PRUNE_RADIUS, _PRUNE_ABOVE = 0.05, 0.15, 0.5
 """splatfacto's rules on size: two shares of the image, and one of the extent."""
+_WIDEST, _MOST_CAMERAS = 0.15, 64
+"""The largest standard deviation, as a share of the distance to the nearest of so many cameras."""
 
 
 def declined_opacity(alpha: Tensor, exponent: float) -> Tensor:
     """The opacity of each of two clones, which together are a little more transparent than the original."""
     return 1 - (1 - alpha**exponent).sqrt()
+
+
+def widest_scales(means: Float[Tensor, "n 3"], cameras: Float[Tensor, "cameras 3"]) -> Float[Tensor, "n 1"]:
+    """A Gaussian that reaches the cameras' path may suit every photo, and yet veil a view between them."""
+    some = cameras[:: -(-len(cameras) // _MOST_CAMERAS)].to(means)
+    distances = torch.cat([torch.cdist(part, some).amin(dim=1, keepdim=True) for part in means.split(2**16)])
+    return (_WIDEST * distances).clamp_min(1e-6).log()
 
 
 @dataclass
@@ -64,7 +74,7 @@ class PerceptualStrategy(Strategy):
 
     def initialize_state(self, params: torch.nn.ParameterDict) -> State:
         means = params["means"].detach()
-        positions = torch.stack([view.camera.position for view in self.photos.views]).to(means)
+        positions = self._positions.to(means)
         centre = positions.mean(dim=0)
         # 3DGS takes the cameras' radius, which says nothing of the scene when they stand close together.
         extent = max(1.1 * (positions - centre).norm(dim=1).max(), 0.5 * (means - centre).norm(dim=1).median())
@@ -76,12 +86,19 @@ class PerceptualStrategy(Strategy):
     ) -> None:
         """`step` is the first of those that the ranks have just taken together."""
         settings, plan = self.settings, self.plan
-        if step > plan.refine_until:
-            return
-        damping = near_damping(params["means"], info.camera, state.extent) if settings.pixel_weighted_gradient else None
-        state.statistics.add(info, settings.use_absgrad, damping)
-        for due in filter(plan.refines_at, range(step, step + ranks.count())):
-            self._refine(params, optimizers, state, due, info.generator)
+        if step <= plan.refine_until:
+            damped = settings.pixel_weighted_gradient
+            damping = near_damping(params["means"], info.camera, state.extent) if damped else None
+            state.statistics.add(info, settings.use_absgrad, damping)
+        for due in range(step, step + ranks.count()):
+            if plan.refines_at(due):
+                self._refine(params, optimizers, state, due, info.generator)
+            if settings.keep_clear_of_cameras and due % plan.refine_every == 0 and due < plan.steps:
+                params["scales"].clamp_max_(widest_scales(params["means"], self._positions))
+
+    @cached_property
+    def _positions(self) -> Float[Tensor, "cameras 3"]:
+        return torch.stack([view.camera.position for view in self.photos.views])
 
     def _refine(
         self,

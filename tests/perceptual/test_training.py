@@ -210,3 +210,12 @@ def test_a_gradient_that_is_not_finite_is_contained_and_counted(capture, monkeyp
     advance(resumed)
     assert resumed.contained == counted > 0
     assert all(tensor.isfinite().all() for tensor in resumed.params.values())
+
+
+@pytest.mark.parametrize("clear", [True, False])
+def test_no_gaussian_stays_large_enough_to_veil_a_camera(capture, clear):
+    run = start(capture, 60, stop_split_at=0, keep_clear_of_cameras=clear)
+    camera = run.photos.views[0].camera
+    run.params["means"].data[0], run.params["scales"].data[0] = camera.position + torch.tensor([0, 0, 0.5]), 0
+    advance(run, until=2)
+    assert (run.params["scales"][0].exp().max() < 0.1) == clear
