@@ -141,7 +141,7 @@ def test_eval_scores_labels_and_analyze_draws_its_plots(command, run, tmp_path):
         (["query", "RUN", " "], "empty"),
         (["query", "RUN", "--json"], "TEXT --picture is required"),
         (["query", "RUN", "--picture", "a.png", "cat"], "not allowed with"),
-        (["query", "RUN", "--picture", "a.png"], "a.png cannot be read"),
+        (["query", "RUN", "--picture", "a.png"], "a.png is missing"),
         (["query", "RUN", "cat", "--strictness", "2"], "from 0 to 1"),
         (["query", "PLAIN", "cat"], "--pipeline.splat"),
         (["export", "PLAIN", "a.ply", "--ids", "a.npy"], "--pipeline.splat"),
