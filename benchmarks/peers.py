@@ -64,9 +64,9 @@ def seconds_a_render(scene: Scene, renders: int) -> float:
     features = torch.randn(len(scene.gaussians), PAPER_CHANNELS, requires_grad=True)
     cameras = [view.camera for view in scene.views.values()]
 
-    def render(index: int) -> None:
+    def render(index: int) -> object:
         image = compute.render(scene.gaussians, cameras[index % len(cameras)], color=False, extra=features).image
-        torch.autograd.grad(image, features, image.detach())
+        return torch.autograd.grad(image, features, image.detach())
 
     render(0)
     return seconds_of(lambda: [render(index) for index in range(renders)]) / renders

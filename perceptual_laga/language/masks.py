@@ -116,7 +116,7 @@ def count_above(logits: Float[Tensor, "*n grid grid"], level: float) -> Float[Te
 
 def cut_out(region: Shaped[np.ndarray, "grid grid"]) -> Shaped[np.ndarray, "rows columns"]:
     """A view of the box that holds all but zeros. Most masks are small, so this spares most of any work on them."""
-    rows, columns = region.any(axis=1), region.any(axis=0)
+    rows, columns = (np.asarray(region.any(axis=axis)) for axis in (1, 0))
     return region[rows.argmax() : GRID - rows[::-1].argmax(), columns.argmax() : GRID - columns[::-1].argmax()]
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import replace
+from functools import partial
 
 import torch
 from jaxtyping import Bool, Float
@@ -80,8 +81,8 @@ class CoRegularized(Reconstruction):
         """Each set takes the other's render for a photo."""
         generator, sets = self.generator(2, step + ranks.index()), (self, self.partner)
         camera = self.plan.camera_at(step, pseudo_view(self._cameras, generator))
-        options = {"sh_degree": self.plan.sh_degree_at(step), "background": self.background(generator)}
-        images = [compute.render(Gaussians.of(own.params), camera, **options).image for own in sets]
+        render = partial(compute.render, sh_degree=self.plan.sh_degree_at(step), background=self.background(generator))
+        images = [render(Gaussians.of(own.params), camera).image for own in sets]
         for own, image, other in zip(sets, images, reversed(images), strict=True):
             own.descend(image, compute.image_loss(image, other.detach(), self.loss_weights(0))[1])
 

@@ -1,5 +1,7 @@
 """The one training step, which nerfstudio's trainer and the benchmarks both call."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -126,8 +128,9 @@ class Reconstruction:
         return index, self.plan.camera_at(step, self.photos.views[index].camera)
 
     def _pixels(self, index: int, camera: Camera) -> Pixels:
-        planes = vars(self.photos.load(index, camera)).values()
-        return Pixels(*(plane if plane is None else compute.upload(plane, self.device) for plane in planes))
+        pixels = self.photos.load(index, camera)
+        held = {name: compute.upload(plane, self.device) for name, plane in vars(pixels).items() if plane is not None}
+        return replace(pixels, **held)
 
     def state_dict(self) -> Payload:
         """All but `params`, as tensors and plain values. Every rank must ask for it."""
