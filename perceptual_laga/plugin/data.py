@@ -16,6 +16,7 @@ from nerfstudio.data.datamanagers.full_images_datamanager import FullImageDatama
 from nerfstudio.data.dataparsers.base_dataparser import DataParserConfig, DataparserOutputs
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 from nerfstudio.data.datasets.base_dataset import InputDataset
+from nerfstudio.data.utils.dataloaders import FixedIndicesEvalDataloader
 from torch import Tensor
 
 from perceptual_laga.errors import InputError
@@ -131,6 +132,11 @@ class CaptureDatamanager(FullImageDatamanager):
     def _load_images(self, split: Literal["train", "eval"], cache_images_device: str) -> Any:
         """Stands in for the base class's list of every decoded photo."""
         return self.train_dataset if split == "train" else self.eval_dataset
+
+    @property
+    def fixed_indices_eval_dataloader(self) -> Any:
+        """Reads as it goes. The viewer touches every property, and the base class's decodes all held-out photos."""
+        return FixedIndicesEvalDataloader(self.eval_dataset, device=self.device)
 
     def get_datapath(self) -> Path:
         return self.config.data or self.config.dataparser.data
