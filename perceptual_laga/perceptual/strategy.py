@@ -24,6 +24,8 @@ _SPLIT_ABOVE = 0.01
 """Larger Gaussians are split and smaller ones cloned. It is a share of the scene's extent."""
 _SPLIT_RADIUS, _PRUNE_RADIUS, _PRUNE_ABOVE = 0.05, 0.15, 0.5
 """splatfacto's rules on size: two shares of the image, and one of the extent."""
+_STEPS_TO_LEARN_SENSITIVITY = 25
+"""Sooner than this, all are of medium sensitivity on their way up."""
 _WIDEST, _MOST_CAMERAS = 0.15, 64
 """The largest standard deviation, as a share of the distance to the nearest of so many cameras."""
 
@@ -129,7 +131,8 @@ class PerceptualStrategy(Strategy):
     def _seeds_are_sparse(self, params: torch.nn.ParameterDict) -> bool:
         share = straddling_share(params["scales"], self._sensitivity_classes(params)[1])
         pixels = pixels_per_gaussian(params["opacities"], self.photos)
-        return share > self.settings.sparse_seeds_share or pixels > self.plan.sparse_seeds_pixels
+        learned = self.plan.refine_from >= _STEPS_TO_LEARN_SENSITIVITY
+        return (learned and share > self.settings.sparse_seeds_share) or pixels > self.plan.sparse_seeds_pixels
 
     def _judge(self, params: torch.nn.ParameterDict, state: State, step: int) -> Verdict:
         settings, plan, seen = self.settings, self.plan, state.statistics.of_all_ranks()

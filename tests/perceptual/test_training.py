@@ -122,7 +122,7 @@ def test_two_clones_are_together_more_transparent_than_their_original():
 
 @pytest.mark.parametrize(("seeds", "sensitivity", "sparse"), [(999, 0.6, True), (999, 0.99, False), (300, 0.99, True)])
 def test_only_sparse_seeds_are_replaced_by_lifted_points(capture, seeds, sensitivity, sparse):
-    run = start(thinned(capture, seeds), 60, sensitivity_lambda=0, densify_grad_thresh=1e9, sparse_seeds_pixels=12)
+    run = start(thinned(capture, seeds), 400, sensitivity_lambda=0, densify_grad_thresh=1e9, sparse_seeds_pixels=12)
     run.params["sensitivities"].data.fill_(torch.tensor(sensitivity).logit())
     count = advance(run, until=run.plan.lift_at[0])[-1]
     assert run.state.sparse_seeds == sparse
@@ -177,7 +177,8 @@ def test_hidden_pixels_leave_no_trace(tiny_capture, tmp_path, hidden_by):
     corner = compute.render(Gaussians.of(run.params), run.photos.views[0].camera)
     red, green, blue = corner.image[:, :15, :25]
     assert (red.minimum(blue) - green).max() < 0.25
-    assert (corner.alpha[:15, :25].mean() < 0.7) == (hidden_by == "alpha")
+    if hidden_by == "alpha":  # A mask leaves the corner open, where alpha says that it is empty.
+        assert corner.alpha[:15, :25].mean() < 0.6 < corner.alpha[30:].mean()
 
 
 def test_a_budget_that_is_wanted_is_spent_to_the_last_gaussian(capture):
