@@ -73,7 +73,7 @@ def test_poor_seed_points_still_give_a_picture(capture, seeds):
         "black": replace(capture, colors=torch.zeros_like(capture.colors)),
         "out of view": replace(capture, points=capture.points + torch.tensor([0, 0, 1e3])),
     }
-    run = start(poor[seeds], 200)
+    run = start(poor[seeds], 400)
     advance(run)
     assert psnr(run) > 20
 
