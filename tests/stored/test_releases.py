@@ -91,3 +91,12 @@ def test_a_file_of_a_newer_release_is_refused_by_name(pattern):
             Scene.load(FINISHED)
         message = str(refused.value)
     assert path.name in message and "version 99" in message and "Upgrade perceptual-laga" in message
+
+
+def test_a_checkpoint_of_version_2_resumes_with_its_partner():
+    """It is of 0.1.0's capture. The other formats have not changed since."""
+    stored = HERE / "checkpoint-2" / "step-000000020.ckpt"
+    assert torch.load(stored)["version"] == 2
+    resumed = train(Path("new"), *OPTIONS, "--load-checkpoint", stored, "--max-num-iterations", 60)
+    assert checkpoint_of(resumed).reconstruction["partner"]["steps_done"] == 60
+    assert psnr(resumed) > psnr(FINISHED) - 1.5
