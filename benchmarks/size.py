@@ -4,6 +4,7 @@ python benchmarks/size.py photos OUT [OPTION ...]   # 300 and 3,000 photos; the 
 python benchmarks/size.py gaussians RUN QUERY OUT   # a finished run, grown to five million Gaussians
 """
 
+import argparse
 import json
 import multiprocessing
 import os
@@ -101,12 +102,16 @@ def gaussians(run: Path, name: str, out: Path) -> None:
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["photos", out, *options]:
-            Path(out).mkdir(parents=True)
-            photos(Path(out), options)
-        case ["gaussians", run, name, out]:
-            Path(out).mkdir(parents=True)
-            gaussians(Path(run), name, Path(out))
-        case _:
-            sys.exit(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    commands = parser.add_subparsers(dest="command", required=True)
+    many_photos, many_gaussians = commands.add_parser("photos"), commands.add_parser("gaussians")
+    many_photos.add_argument("out", type=Path)
+    many_photos.add_argument("options", nargs=argparse.REMAINDER)
+    for argument, kind in (("run", Path), ("query", str), ("out", Path)):
+        many_gaussians.add_argument(argument, type=kind)
+    given = parser.parse_args()
+    given.out.mkdir(parents=True)
+    if given.command == "photos":
+        photos(given.out, given.options)
+    else:
+        gaussians(given.run, given.query, given.out)

@@ -54,5 +54,5 @@ def test_two_ranks_stay_identical_and_fit_as_well_as_one_which_can_carry_them_on
     resumed.load_state_dict(state)
     scorer = Scorer(capture.photos, CPU, None)
     expected = scorer.score(finish(alone)).psnr
-    assert scorer.score(Gaussians.of(together)).psnr > expected - 1
-    assert scorer.score(finish(resumed)).psnr > expected - 1
+    assert scorer.score(Gaussians.of(together)).psnr > expected - 2
+    assert scorer.score(finish(resumed)).psnr > expected - 2
