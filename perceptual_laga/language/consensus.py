@@ -54,7 +54,8 @@ def confirmed(evidence: Evidence, device: torch.device, progress: Progress) -> l
     shared = evidence.shared_weight(groups)
     surer = (agreement[:, None] > agreement + _SURER) & (shared > _MAJOR_PART * shared.diagonal())
     heaps = _made_of(containment(shared) & surer, groups, evidence)
-    return _without_heaps([group for index, group in enumerate(groups) if index not in heaps], evidence)
+    groups = [group for index, group in enumerate(groups) if index not in heaps and len(group.gaussians)]
+    return _without_heaps(groups, evidence)
 
 
 def _without_heaps(groups: list[Group], evidence: Evidence) -> list[Group]:

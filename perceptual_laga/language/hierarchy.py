@@ -61,15 +61,13 @@ def with_neighbours(
 
     def settle(group: Group) -> Indices:
         own, member = group.gaussians, np.zeros(len(places) + 1, bool)
-        if not len(own):
-            return own
         member[own] = True
         some = places[own[:: len(own) // _ENOUGH + 1]]
         radius = np.median(np.linalg.norm(some - np.median(some, axis=0), axis=1))
         odd = (evidence.weight[own] < evidence.weight[own].mean()) | (widths[own] > _WIDE * radius)
         suspects = own[odd & seen.numpy()[own]]
         member[suspects[member[neighbours[suspects]].mean(axis=1) < _STRAY_BELOW]] = False
-        own = own[member[own]]
+        own = own[member[own]] if member.any() else own  # A handful all lie among others, and are still the object.
         touched, counts = np.unique(unvoted_near[own].indices, return_counts=True)
         return np.concatenate([own, touched[counts > _NEIGHBOURS / 2]])
 

@@ -139,3 +139,9 @@ def test_clusters_nearer_than_epsilon_are_one(epsilon, count):
     centres = torch.tensor([[0, 0], [0.1, 0], [1, 0], [1.1, 0]]).repeat_interleave(5, dim=0)
     prototypes = centres + 0.002 * torch.randn(20, 2, generator=torch.Generator().manual_seed(0))
     assert len(set(affinity._clusters(prototypes, epsilon, 3))) == count
+
+
+def test_an_object_of_one_gaussian_keeps_it():
+    evidence = Evidence([photo(shift, [patch(9, 9, 10, 10)]) for shift in range(4)])
+    objects = assembled(confirmed(evidence), evidence, dots(torch.rand(COUNT, 3)), torch.arange(COUNT) < SIDE**2)
+    assert objects.gaussians_of([0]).nonzero().tolist() == [[9 * SIDE + 9]]
