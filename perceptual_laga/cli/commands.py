@@ -1,5 +1,6 @@
 """One function for each subcommand. Results go to standard output, and all else to standard error."""
 
+import contextlib
 import functools
 import json
 import operator
@@ -111,10 +112,11 @@ def export(
     kept = functools.reduce(operator.sub, named(remove, remove_id), kept)
     if not kept:
         raise InputError(f"--remove leaves nothing to write to {out}.")
-    if ids:
-        with atomic(ids) as draft, draft.open("wb") as file:
-            np.save(file, kept.object_ids())
-    _export(kept, out)
+    with contextlib.ExitStack() as together:  # If the export is refused, no file changes.
+        if ids:
+            with together.enter_context(atomic(ids)).open("wb") as file:
+                np.save(file, kept.object_ids())
+        _export(kept, out)
 
 
 def render(

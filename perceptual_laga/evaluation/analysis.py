@@ -75,11 +75,10 @@ def analyze(scene: Scene, out_dir: Path, ids: Sequence[int] = ()) -> Analysis:
 
     With no `ids`, it shows the object of the highest level that has the most descriptors.
     """
-    field = scene.field
+    field, measured = scene.field, ViewDependence.of(scene.field)
     counts = field.descriptors.owners.bincount(minlength=len(field.objects))
     richest = int(counts.where(field.objects.levels == field.objects.levels.min(), -1).argmax())
     shown = scene.select(*(ids or [richest])).objects
-    measured = ViewDependence.of(field)
     files = []
     for name, figure in {"similarity": _similarity_plot(measured), "retrieval": _retrieval_plot(measured)}.items():
         files.append(out_dir / f"{name}.png")
