@@ -1,13 +1,14 @@
-"""Ctrl-C and SIGTERM, put off while leaving would lose work."""
+"""Ctrl-C, SIGTERM and a closed terminal, put off while leaving would lose work."""
 
 import contextlib
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 
 
 class Interruption:
-    """Inside `watch`, either signal raises `KeyboardInterrupt`: at once, or at the end of a `defer` block."""
+    """Inside `watch`, any of these signals raises `KeyboardInterrupt`: at once, or at the end of a `defer` block."""
 
     def __init__(self) -> None:
         self.signal = 0
@@ -17,8 +18,11 @@ class Interruption:
     @contextlib.contextmanager
     def watch(self) -> Iterator[None]:
         on_main_thread = threading.current_thread() is threading.main_thread()
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+            numbers.append(signal.SIGHUP)
         with contextlib.ExitStack() as stack:
-            for number in (signal.SIGINT, signal.SIGTERM) if on_main_thread else ():
+            for number in numbers if on_main_thread else ():
                 stack.callback(signal.signal, number, signal.signal(number, self._receive))
             yield
 

@@ -15,7 +15,7 @@ from perceptual_laga import compute, ranks
 from perceptual_laga.errors import InputError
 from perceptual_laga.perceptual.settings import default_longest_side
 from perceptual_laga.plugin.model import SETTINGS
-from perceptual_laga.plugin.pipeline import PerceptualPipelineConfig
+from perceptual_laga.plugin.pipeline import LanguagePipelineConfig, PerceptualPipelineConfig
 from perceptual_laga.plugin.refusals import changes, refusing, reported, unsupported_changes
 from perceptual_laga.storage import atomic
 
@@ -79,6 +79,10 @@ class RunConfig(TrainerConfig):
             self.output_dir = self.started_in / self.output_dir
             self.data = self.pipeline.datamanager.data = self.started_in / state["data"]
             self.pipeline.run = self.started_in / self.pipeline.run
+            language = vars(self.pipeline.language) if isinstance(self.pipeline, LanguagePipelineConfig) else {}
+            for model in language.keys() & {"segmenter", "encoder"}:
+                if (path := self.started_in / language[model]).exists():  # Or else it is a hub name.
+                    language[model] = str(path)
 
     @property
     def file(self) -> Path:
