@@ -65,7 +65,7 @@ ROWS = [
     Row("no plain names", patches={"relevance.NAME_WITHIN": 0.0}),
     Row("no preference for wholes", patches={"query.WHOLE": 0.0}),
     Row("canonical phrases, arg max", replace(OURS, relevance="canonical")),
-    Row("heaps kept", patches={"consensus._made_of": lambda parts, groups, evidence: []}),
+    Row("heaps kept", patches={"heaps._made_of": lambda parts, groups, evidence: []}),
     Row("blanked crops", replace(OURS, blank_crops=True)),
     Row("no following of objects", replace(OURS, follow_objects=False)),
     Row("point grid, no following", replace(OURS, point_grid=32, follow_objects=False)),
@@ -108,7 +108,7 @@ def main(capture: Path, run: Path, /, only: tuple[str, ...] = ()) -> None:
                 patches.enter_context(patch(f"perceptual_laga.language.{name}", value))
             # Rows that differ only after the crops are embedded share all that comes before.
             early = replace(row.settings, max_descriptors=0, relevance="vocabulary"), row.seed
-            key = repr((early, [name for name in row.patches if name.startswith("consensus")]))
+            key = repr((early, [name for name in row.patches if name.startswith("heaps")]))
             if key not in built:
                 built[key] = stage.build(splat.gaussians, photos, row.seed, Progress())
             found = name_objects(

@@ -2,7 +2,8 @@ import ast
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "perceptual_laga"
-LAYERS = "errors progress ranks storage splat compute perceptual language scene evaluation demo plugin cli".split()  # noqa: SIM905
+ORDER = "errors slices progress ranks storage splat compute perceptual language scene evaluation demo plugin cli"
+LAYERS = ORDER.split()
 
 
 def imports():

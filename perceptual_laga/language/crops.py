@@ -7,7 +7,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from perceptual_laga.language.masks import GRID, bounds, holes
+from perceptual_laga.language.masks import GRID, bounds, holes, inside_of, is_backdrop
 
 Photo = Float[Tensor, "3 height width"]
 Coverage = UInt8[Tensor, "n grid grid"]
@@ -16,7 +16,7 @@ Pairs = Float[Tensor, "n 2"]
 
 _MARGIN, _FADE = 1.2, 0.55
 _CONTEXT_DETAIL, _PAINT_DETAIL = 28, 12
-_BACKDROP_AREA, _WINDOW_SHARE = 0.1, 0.9
+_WINDOW_SHARE = 0.9
 
 
 def blanked(photo: Photo, coverage: Coverage, size: int) -> Crops:
@@ -36,7 +36,7 @@ def in_context(photo: Photo, coverage: Coverage, size: int) -> Crops:
     whole, painted, backdrops = torch.tensor(photo.shape[:0:-1]), torch.zeros_like(coverage), []
     sides = (_MARGIN * sides).minimum(whole)
     centres = centres.clamp(sides / 2, whole - sides / 2)
-    for row, mask in enumerate(coverage.numpy() > 127):
+    for row, mask in enumerate(inside_of(coverage).numpy()):
         if is_backdrop(mask):
             centres[row], sides[row] = (fraction * whole for fraction in _clearest_window(mask))
             backdrops.append(row)
@@ -49,12 +49,6 @@ def in_context(photo: Photo, coverage: Coverage, size: int) -> Crops:
     paint = _blurred(known, _PAINT_DETAIL) + 0.01 * known.mean(dim=(2, 3), keepdim=True)
     surroundings = _blurred(colors, _CONTEXT_DETAIL).lerp(torch.ones_like(colors), _FADE)
     return surroundings.lerp(colors, inside).lerp(paint[:, :3] / paint[:, 3:].clamp_min(1e-12), hidden)
-
-
-def is_backdrop(mask: Bool[np.ndarray, "grid grid"]) -> bool:
-    """Whether a mask is large and cut by two of the photo's borders or more, so that its shape says nothing."""
-    borders = sum(edge.any() for turned in (mask, mask.T) for edge in (turned[:3], turned[-3:]))
-    return bool(borders >= 2 and np.count_nonzero(mask) > _BACKDROP_AREA * mask.size)
 
 
 def _clearest_window(mask: Bool[np.ndarray, "grid grid"]) -> tuple[Float[Tensor, "2"], float]:
@@ -70,7 +64,7 @@ def _clearest_window(mask: Bool[np.ndarray, "grid grid"]) -> tuple[Float[Tensor,
 
 def _squares(photo: Photo, coverage: Coverage) -> tuple[Pairs, Pairs]:
     """The centres and sides, in pixels, of the smallest squares around the masks."""
-    corners = bounds(coverage > 127).view(-1, 2, 2) * torch.tensor(photo.shape[:0:-1])
+    corners = bounds(inside_of(coverage)).view(-1, 2, 2) * torch.tensor(photo.shape[:0:-1])
     return corners.mean(dim=1), (corners[:, 1] - corners[:, 0]).amax(dim=1, keepdim=True).expand(-1, 2)
 
 

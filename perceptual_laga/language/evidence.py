@@ -6,8 +6,7 @@ from jaxtyping import Bool
 from scipy import sparse
 from torch import Tensor
 
-from perceptual_laga.language.crops import is_backdrop
-from perceptual_laga.language.masks import GRID, Masks
+from perceptual_laga.language.masks import GRID, Masks, is_backdrop
 from perceptual_laga.language.tally import Group, Tally, membership
 
 
@@ -25,10 +24,8 @@ class KeyPhoto:
         cells.data = coverage[coverage != 0] * np.float32(1 / 255)
         self.votes = cells @ blend
         self.shown = membership([np.arange(GRID * GRID)], GRID * GRID) @ blend
-        inside = masks.inside.numpy()
-        self.covered = np.array([np.count_nonzero(mask) / mask.size for mask in inside], np.float32)
-        """Each mask's share of the photo."""
-        self.backdrops = np.array(list(map(is_backdrop, inside)), bool)
+        self.shares = masks.shares
+        self.backdrops = np.array(list(map(is_backdrop, masks.inside.numpy())), bool)
 
     def silhouettes(self, holders: sparse.csr_array) -> Bool[Tensor, "objects grid grid"]:
         """Where each set of Gaussians, a column of `holders`, makes up most of what the photo shows."""
@@ -50,7 +47,7 @@ class Evidence(Tally):
         self.photos = photos
         self.starts = np.cumsum([0, *counts])
         self.quality = np.concatenate([photo.masks.quality.numpy() for photo in photos])
-        self.covered = np.concatenate([photo.covered for photo in photos])
+        self.shares = np.concatenate([photo.shares for photo in photos])
         self.backdrops = np.concatenate([photo.backdrops for photo in photos])
 
     def holders(self, groups: list[Group]) -> sparse.csr_array:

@@ -13,8 +13,9 @@ from torch.nn import functional
 
 from perceptual_laga import ranks
 from perceptual_laga.language.masks import MIN_AREA
-from perceptual_laga.language.tally import DOUBT, Indices, Tally, Weights
+from perceptual_laga.language.tally import DOUBT, MAJORITY, Indices, Tally, Weights, iou
 from perceptual_laga.progress import Progress
+from perceptual_laga.slices import batches
 
 _MATCH, _EXPLAINED = 0.6, 0.75
 """IoUs: a mask shows an object; a mask need not start an object of its own."""
@@ -52,12 +53,11 @@ class Candidate:
 def grow(tally: Tally, seeds: Indices, device: torch.device, progress: Progress) -> list[Candidate]:
     """The object that each mask starts, in this order, unless an earlier one explains it."""
     growth, explained, found = _Growth(tally, device), np.zeros(len(seeds), bool), []
-    size = _SEEDS_AT_ONCE[device.type]
-    for start in progress.track(range(0, len(seeds), _WAVE), "Matching masks"):
-        wave = seeds[start : start + _WAVE]
-        wave = wave[~explained[wave]]
-        batches = [wave[first : first + size] for first in range(0, len(wave), size)]
-        grown = chain.from_iterable(ranks.share_out(growth, batches, side_by_side=True))
+    size = min(_SEEDS_AT_ONCE[device.type], -(-_WAVE // ranks.count()))
+    for rows in progress.track(batches(len(seeds), _WAVE), "Matching masks"):
+        wave = seeds[rows][~explained[seeds[rows]]]
+        parts = [wave[some] for some in batches(len(wave), size)]
+        grown = chain.from_iterable(ranks.share_out(growth, parts, side_by_side=True))
         for seed, candidate in zip(wave, grown, strict=True):
             if not explained[seed]:
                 explained[candidate.explains] = True
@@ -106,7 +106,7 @@ class _Growth:
     def _elect(self, matched: Float[Tensor, "masks seeds"]) -> Float[Tensor, "gaussians seeds"]:
         """`Tally.elect`, as zeros and ones."""
         needed = matched.new_full((self._photos, matched.shape[1]), DOUBT / self._photos)
-        needed.index_add_(0, self._photo_of, matched, alpha=0.5)
+        needed.index_add_(0, self._photo_of, matched, alpha=MAJORITY)
         return (self._by_gaussian @ torch.cat([matched, -needed])).gt_(0)
 
     def _compare(
@@ -114,7 +114,7 @@ class _Growth:
     ) -> tuple[Float[Tensor, "masks seeds"], Float[Tensor, "photos seeds"]]:
         """The IoU of each mask with the members as its photo shows them, and their area in each photo."""
         shared, area = (self._by_mask @ members).tensor_split([len(self._areas)])
-        return shared / (self._areas[:, None] + area[self._photo_of] - shared + 1e-6), area
+        return iou(shared, self._areas[:, None], area[self._photo_of]), area
 
     def _best_in_each_photo(
         self, ious: Float[Tensor, "masks seeds"]

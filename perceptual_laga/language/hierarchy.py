@@ -8,14 +8,20 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from perceptual_laga import ranks
-from perceptual_laga.language.consensus import containment
 from perceptual_laga.language.evidence import Evidence
 from perceptual_laga.language.field import LEVELS, Objects
-from perceptual_laga.language.tally import Group, Indices
+from perceptual_laga.language.tally import Group, Indices, containment
 from perceptual_laga.progress import Progress
+from perceptual_laga.slices import thinned
 from perceptual_laga.splat.gaussians import Gaussians
 
-_NEIGHBOURS, _FURTHEST, _STRAY_BELOW, _WIDE = 8, 3.0, 0.4, 0.5
+_NEIGHBOURS = 8
+_FURTHEST = 3.0
+"""An unvoted Gaussian has no neighbour further off than this many times that one's own neighbours."""
+_STRAY_BELOW = 0.4
+"""The share of its neighbours that a faint or wide Gaussian needs in its object."""
+_WIDE = 0.5
+"""Of the object's radius."""
 _ENOUGH = 4096
 """Gaussians to measure an object's radius on."""
 
@@ -62,7 +68,7 @@ def with_neighbours(
     def settle(group: Group) -> Indices:
         own, member = group.gaussians, np.zeros(len(places) + 1, bool)
         member[own] = True
-        some = places[own[:: len(own) // _ENOUGH + 1]]
+        some = places[own[thinned(len(own), _ENOUGH)]]
         radius = np.median(np.linalg.norm(some - np.median(some, axis=0), axis=1))
         odd = (evidence.weight[own] < evidence.weight[own].mean()) | (widths[own] > _WIDE * radius)
         suspects = own[odd & seen.numpy()[own]]

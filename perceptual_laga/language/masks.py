@@ -17,7 +17,7 @@ from perceptual_laga.storage import Payload
 MIN_AREA = 12
 """In cells: the paper's 400 pixels at 1080p."""
 MIN_QUALITY, _MIN_STABILITY, _SAME_ABOVE = 0.7, 0.85, 0.85
-_SPECK = 0.05
+_SPECK, _BACKDROP_AREA = 0.05, 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,12 @@ class Masks:
 
     @property
     def inside(self) -> Bool[Tensor, "n grid grid"]:
-        return torch.from_numpy(self.coverage.numpy() > 127)
+        return inside_of(self.coverage)
+
+    @property
+    def shares(self) -> Float[np.ndarray, "n"]:
+        """Of the photo."""
+        return np.array([np.count_nonzero(mask) / mask.size for mask in self.inside.numpy()], np.float32)
 
     def distinct(self) -> "Masks":
         """The best of each set of near copies, without its specks."""
@@ -110,6 +115,10 @@ class _Bits:
         return like
 
 
+def inside_of(coverage: UInt8[Tensor, "n grid grid"]) -> Bool[Tensor, "n grid grid"]:
+    return torch.from_numpy(coverage.numpy() > 127)  # NumPy compares bytes faster than torch does.
+
+
 def count_above(logits: Float[Tensor, "*n grid grid"], level: float) -> Float[Tensor, "*n"]:
     return torch.gt(logits, level, out=torch.empty_like(logits)).sum(dim=(-2, -1))  # Quicker than by way of bools.
 
@@ -133,3 +142,9 @@ def bounds(inside: Bool[Tensor, "n grid grid"]) -> Float[Tensor, "n 4"]:
     """Each mask's box, as fractions of the photo: left, top, right, bottom."""
     spans = torch.from_numpy(np.stack([inside.numpy().any(axis=1), inside.numpy().any(axis=2)], axis=1)).byte()
     return torch.cat([spans.argmax(dim=2), GRID - spans.flip(2).argmax(dim=2)], dim=1) / GRID
+
+
+def is_backdrop(mask: Bool[np.ndarray, "grid grid"]) -> bool:
+    """Whether a mask is large and cut by two of the photo's borders or more, so that its shape says nothing."""
+    borders = sum(edge.any() for turned in (mask, mask.T) for edge in (turned[:3], turned[-3:]))
+    return bool(borders >= 2 and np.count_nonzero(mask) > _BACKDROP_AREA * mask.size)

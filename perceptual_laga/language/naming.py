@@ -17,6 +17,7 @@ from perceptual_laga.language.models import Encoder
 from perceptual_laga.language.relevance import CANONICAL_PHRASES, similarity
 from perceptual_laga.language.settings import LanguageSettings
 from perceptual_laga.progress import Progress
+from perceptual_laga.slices import batches
 
 _WORDS = resources.files(__package__).joinpath("vocabulary.txt").read_text(encoding="utf-8").splitlines()
 _CACHE = storage.Format("vocabulary", 2)
@@ -31,8 +32,8 @@ def embedded_words(encoder: Encoder, progress: Progress | None = None) -> Float[
         key = storage.digest(encoder.identity, some)
         return storage.cached(_CACHE, key, lambda: {"texts": encoder.texts(some).cpu()})["texts"]
 
-    batches = [texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH)]
-    return torch.cat(ranks.share_out(embed, batches, progress, "Learning the vocabulary", side_by_side=True))
+    parts = [texts[some] for some in batches(len(texts), _BATCH)]
+    return torch.cat(ranks.share_out(embed, parts, progress, "Learning the vocabulary", side_by_side=True))
 
 
 def name_objects(

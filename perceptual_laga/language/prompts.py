@@ -38,8 +38,7 @@ def times_covered(points: Float[Tensor, "n 2"], proposals: Proposals) -> Int[Ten
 
 def standout_boxes(masks: Masks) -> Float[Tensor, "n 4"]:
     """Boxes around what stands out: holes in large masks, gaps between them, and clumps of small ones."""
-    inside = masks.inside.numpy()
-    shares = np.array([np.count_nonzero(mask) / mask.size for mask in inside])
+    inside, shares = masks.inside.numpy(), masks.shares
     regions = [holes(mask) for mask in inside[shares > _SUPPORT_AREAS[0]]]
     for least in _SUPPORT_AREAS:
         regions.append(ndimage.binary_opening(~inside[shares > least].any(axis=0)))

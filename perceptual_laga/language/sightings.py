@@ -14,11 +14,11 @@ from perceptual_laga import ranks, storage
 from perceptual_laga.language.crops import blanked, in_context
 from perceptual_laga.language.evidence import Evidence
 from perceptual_laga.language.field import Sightings
+from perceptual_laga.language.key_photos import representatives
 from perceptual_laga.language.masks import MIN_AREA
 from perceptual_laga.language.models import Encoder
 from perceptual_laga.language.segmentation import BACKDROP
 from perceptual_laga.language.tally import Group
-from perceptual_laga.language.visibility import representatives
 from perceptual_laga.progress import Progress
 from perceptual_laga.splat.photos import Photos
 
@@ -58,7 +58,7 @@ class Spotter:
                 torch.tensor([len(own) for own in chosen], dtype=torch.long)
             ),
             photos=[self.photos.views[self.evidence.photos[place].index].name for place in photo_of[masks]],
-            shares=torch.from_numpy(self.evidence.covered[masks]),
+            shares=torch.from_numpy(self.evidence.shares[masks]),
             backdrops=torch.from_numpy(self.evidence.backdrops[masks]),
             embeddings=embeddings[inverse],
             thumbnails=[thumbnails[row] for row in inverse],

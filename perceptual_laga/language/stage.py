@@ -13,13 +13,14 @@ from perceptual_laga.errors import InputError
 from perceptual_laga.language import consensus, hierarchy, prompts
 from perceptual_laga.language.evidence import Evidence, KeyPhoto
 from perceptual_laga.language.field import LanguageField
+from perceptual_laga.language.key_photos import survey
 from perceptual_laga.language.masks import MIN_AREA, Masks
 from perceptual_laga.language.models import load_encoder, load_segmenter
 from perceptual_laga.language.naming import name_objects
 from perceptual_laga.language.segmentation import Segmentation
 from perceptual_laga.language.settings import LanguageSettings
 from perceptual_laga.language.sightings import Spotter
-from perceptual_laga.language.visibility import blend_matrix, survey
+from perceptual_laga.language.visibility import blend_matrix
 from perceptual_laga.progress import Progress
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.photos import Photos

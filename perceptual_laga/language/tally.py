@@ -2,18 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from torch import Tensor
 
 from perceptual_laga import ranks
+from perceptual_laga.slices import batches
 
 Indices = NDArray[np.integer]
 Weights = NDArray[np.floating]
+Areas = TypeVar("Areas", Weights, Tensor)
 
+MAJORITY = 0.5
 DOUBT = 0.1
 """All the photos count this much against a Gaussian, so that a glimpse of it through an object is not enough."""
+_WITHIN = 0.8
 _ELECTIONS_AT_ONCE = 32
 
 
@@ -31,6 +37,10 @@ def membership(sets: Sequence[Indices], count: int) -> sparse.csr_array:
     columns = np.concatenate([np.empty(0, np.int32), *sets], dtype=np.int32)
     starts = np.cumsum([0, *map(len, sets)], dtype=np.int32)  # A wider type would spread to all that it multiplies.
     return sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), shape=(len(sets), count))
+
+
+def iou(shared: Areas, first: Areas, second: Areas) -> Areas:
+    return shared / (first + second - shared + 1e-6)
 
 
 class Tally:
@@ -63,14 +73,14 @@ class Tally:
 
     def elect(self, masks: Sequence[Indices]) -> list[Group]:
         """For each set of masks, the Gaussians that have most of their weight in those photos inside those masks."""
-        chunks = [masks[start : start + _ELECTIONS_AT_ONCE] for start in range(0, len(masks), _ELECTIONS_AT_ONCE)]
+        chunks = [masks[some] for some in batches(len(masks), _ELECTIONS_AT_ONCE)]
         return [group for groups in ranks.share_out(self._elect, chunks, side_by_side=True) for group in groups]
 
     def _elect(self, masks: Sequence[Indices]) -> list[Group]:
         inside, photos, groups = membership(masks, len(self.areas)) @ self.votes, self.shown.shape[1], []
         for own, start, end in zip(masks, inside.indptr, inside.indptr[1:], strict=False):
             voters = inside.indices[start:end]
-            needed = 0.5 * np.bincount(self.photo_of[own], minlength=photos) + DOUBT / photos
+            needed = MAJORITY * np.bincount(self.photo_of[own], minlength=photos) + DOUBT / photos
             elected = inside.data[start:end] > self.shown[voters] @ needed.astype(np.float32)
             groups.append(Group(np.sort(voters[elected]), own))
         return groups
@@ -80,7 +90,7 @@ class Tally:
         member = np.zeros(len(self.weight), np.float32)
         member[group.gaussians] = 1
         shared, area = self.votes[group.masks] @ member, self.shown[group.gaussians].sum(axis=0)
-        return shared / (self.areas[group.masks] + area[self.photo_of[group.masks]] - shared + 1e-6)
+        return iou(shared, self.areas[group.masks], area[self.photo_of[group.masks]])
 
     def shared_weight(self, groups: list[Group]) -> Weights:
         """[groups, groups]: the blend weight, over all key photos, of the Gaussians that both hold."""
@@ -88,3 +98,9 @@ class Tally:
         holders = members.T.tocsr()
         members.data = self.weight[members.indices]
         return (members @ holders).toarray()
+
+
+def containment(shared: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """[i, j]: group j is heavier than group i, and has most of its weight."""
+    weights = shared.diagonal()
+    return (shared > _WITHIN * weights[:, None]) & (weights > weights[:, None])

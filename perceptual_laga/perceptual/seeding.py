@@ -7,6 +7,7 @@ from torch import Tensor
 
 from perceptual_laga.perceptual.plan import check, gaussian_budget
 from perceptual_laga.perceptual.settings import ReconstructionSettings
+from perceptual_laga.slices import thinned
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.capture import Capture
 from perceptual_laga.splat.gaussians import SH_C0, Gaussians
@@ -27,7 +28,7 @@ def seed_parameters(
     check(settings)
     generator, photos = torch.Generator().manual_seed(seed), capture.photos.training()
     points, colors = capture.points, capture.colors / 255
-    sample = points[:: len(points) // 5000 + 1].unique(dim=0)
+    sample = points[thinned(len(points), 5000)].unique(dim=0)
     in_view = torch.stack([_in_view(sample, view.camera) for view in photos.views]).any(dim=0)
     if guessed := int(in_view.sum()) < _FEWEST_SEEDS:
         print("The capture has too few seed points in view, so training starts from points scattered along its rays.")
@@ -78,8 +79,9 @@ def _in_view(points: Float[Tensor, "n 3"], camera: Camera) -> Tensor:
 
 def _glimpses(photos: Photos) -> list[tuple[Camera, Float[Tensor, "height width 3"]]]:
     """Up to 50 of the photos, small."""
-    cameras = {index: photos.views[index].camera.within(256) for index in range(0, len(photos), -(-len(photos) // 50))}
-    return [(camera, photos.load(index, camera).rgb.permute(1, 2, 0) / 255) for index, camera in cameras.items()]
+    some = photos.thinned(50)
+    cameras = [view.camera.within(256) for view in some.views]
+    return [(camera, some.load(index, camera).rgb.permute(1, 2, 0) / 255) for index, camera in enumerate(cameras)]
 
 
 def _colors_from_photos(points: Float[Tensor, "n 3"], photos: Photos) -> Float[Tensor, "n 3"]:

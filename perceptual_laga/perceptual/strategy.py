@@ -17,6 +17,7 @@ from perceptual_laga.perceptual.seeding import morton_order
 from perceptual_laga.perceptual.sensitivity import SensitivityMaps
 from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.perceptual.statistics import Observation, Statistics, near_damping
+from perceptual_laga.slices import thinned
 from perceptual_laga.splat.gaussians import SH_C0, Gaussians
 from perceptual_laga.splat.photos import Photos
 
@@ -37,7 +38,7 @@ def declined_opacity(alpha: Tensor, exponent: float) -> Tensor:
 
 def widest_scales(means: Float[Tensor, "n 3"], cameras: Float[Tensor, "cameras 3"]) -> Float[Tensor, "n 1"]:
     """A Gaussian that reaches the cameras' path may suit every photo, and yet veil a view between them."""
-    some = cameras[:: -(-len(cameras) // _MOST_CAMERAS)].to(means)
+    some = cameras[thinned(len(cameras), _MOST_CAMERAS)].to(means)
     distances = torch.cat([torch.cdist(part, some).amin(dim=1, keepdim=True) for part in means.split(2**16)])
     return (_WIDEST * distances).clamp_min(1e-6).log()
 

@@ -14,6 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from perceptual_laga.language.field import LEVELS, LanguageField, Sightings
+from perceptual_laga.slices import thinned
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.view import Frame
 
@@ -35,7 +36,7 @@ class Box:
     @classmethod
     def around(cls, gaussians: Gaussians, rows: Int[Tensor, "n"], frame: Frame) -> "Box":
         """The box on these Gaussians' principal axes, longest first, that holds all their centres but a few strays."""
-        rows = rows[:: 1 + len(rows) // _BOX_SAMPLES]
+        rows = rows[thinned(len(rows), _BOX_SAMPLES)]
         points = frame.to_capture(gaussians.means[rows]).numpy(force=True)
         weights = gaussians.opacities[rows, 0].double().sigmoid().numpy(force=True) + 1e-9
         mean = np.average(points, axis=0, weights=weights)

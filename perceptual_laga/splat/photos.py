@@ -21,7 +21,7 @@ from cachetools import LRUCache
 from jaxtyping import Bool, Float, Shaped, UInt8
 from torch import Tensor
 
-from perceptual_laga import storage
+from perceptual_laga import slices, storage
 from perceptual_laga.errors import InputError
 from perceptual_laga.progress import Progress
 from perceptual_laga.splat import images
@@ -113,6 +113,9 @@ class Photos:
     def subset(self, indices: Iterable[int]) -> "Photos":
         chosen = list(indices)
         return Photos([self.views[i] for i in chosen], [self._shots[i] for i in chosen], self._cache)
+
+    def thinned(self, most: int) -> "Photos":
+        return self.subset(range(len(self))[slices.thinned(len(self), most)])
 
     def training(self) -> "Photos":
         return self.subset(index for index, view in enumerate(self.views) if not view.held_out)

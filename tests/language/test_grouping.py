@@ -12,8 +12,8 @@ from scipy import sparse
 from perceptual_laga.language import affinity, consensus, hierarchy
 from perceptual_laga.language.evidence import Evidence, KeyPhoto
 from perceptual_laga.language.field import Objects
+from perceptual_laga.language.key_photos import representatives
 from perceptual_laga.language.masks import GRID, Masks
-from perceptual_laga.language.visibility import representatives
 from perceptual_laga.progress import Progress
 from tests.compute.reference import random_scene
 

@@ -5,6 +5,8 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from perceptual_laga.slices import batches
+
 SCORES_PER_TILE = 1 << 20
 _FEW_KEYS = 16
 
@@ -34,10 +36,6 @@ def tiled_attention(
         for rows in batches(q.shape[1], queries):
             torch.bmm((q[heads, rows] @ k[heads]).softmax(-1), v[heads], out=output[heads, rows])
     return output.view(query.shape)
-
-
-def batches(count: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def split_heads(x: Float[Tensor, "*n tokens channels"], heads: int) -> Float[Tensor, "*n heads tokens width"]:

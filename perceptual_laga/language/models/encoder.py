@@ -10,8 +10,8 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from perceptual_laga.language.models.attention import batches
 from perceptual_laga.language.models.pretrained import Pretrained
+from perceptual_laga.slices import batches
 
 logger = logging.getLogger(__name__)
 

@@ -13,9 +13,10 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from perceptual_laga.language.models.attention import batches, merge_heads, split_heads
+from perceptual_laga.language.models.attention import merge_heads, split_heads
 from perceptual_laga.language.models.layers import Layer
 from perceptual_laga.language.models.prompt_encoder import PromptEncoder
+from perceptual_laga.slices import batches
 
 HEADS = 8
 MASKS = 3
