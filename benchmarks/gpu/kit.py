@@ -20,8 +20,9 @@ from perceptual_laga.evaluation.lpips import VGG, Lpips
 from perceptual_laga.language.models.files import ModelFiles, read_tensors
 from perceptual_laga.perceptual.settings import default_longest_side
 from perceptual_laga.splat.capture import Capture
+from perceptual_laga.splat.decoding import Shot
 from perceptual_laga.splat.lens import Lens
-from perceptual_laga.splat.photos import Photos, Shot
+from perceptual_laga.splat.photos import Photos
 from perceptual_laga.splat.view import Frame
 
 _SCENE = storage.Format("benchmark-scene", 1)

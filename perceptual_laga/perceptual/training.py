@@ -14,8 +14,9 @@ from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.perceptual.statistics import Observation, Statistics
 from perceptual_laga.perceptual.strategy import PerceptualStrategy, State
 from perceptual_laga.splat.camera import Camera
+from perceptual_laga.splat.decoding import Pixels
 from perceptual_laga.splat.gaussians import Gaussians
-from perceptual_laga.splat.photos import Photos, Pixels
+from perceptual_laga.splat.photos import Photos
 from perceptual_laga.storage import Payload
 
 _READ_AHEAD = 3

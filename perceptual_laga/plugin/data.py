@@ -25,7 +25,8 @@ from perceptual_laga.plugin.captures import auto, stock
 from perceptual_laga.plugin.captures.auto import AutoDataParserConfig
 from perceptual_laga.plugin.refusals import refusing
 from perceptual_laga.splat.capture import Capture
-from perceptual_laga.splat.photos import CACHE_BYTES, Photos, Pixels
+from perceptual_laga.splat.decoding import Pixels
+from perceptual_laga.splat.photos import CACHE_BYTES, Photos
 from perceptual_laga.splat.view import Frame
 
 if TYPE_CHECKING:

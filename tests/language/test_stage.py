@@ -19,8 +19,9 @@ from perceptual_laga.perceptual.training import Reconstruction
 from perceptual_laga.plugin.data import read_capture
 from perceptual_laga.progress import Progress
 from perceptual_laga.scene import Scene
+from perceptual_laga.splat.decoding import Shot
 from perceptual_laga.splat.gaussians import Gaussians
-from perceptual_laga.splat.photos import Photos, Shot
+from perceptual_laga.splat.photos import Photos
 from tests.jobs import run_job
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")

@@ -7,10 +7,11 @@ import pytest
 import torch
 from PIL import Image
 
+from perceptual_laga.splat.decoding import Shot
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.lens import Lens
 from perceptual_laga.splat.limits import MOST_GAUSSIANS, MOST_PHOTOS, MOST_PIXELS
-from perceptual_laga.splat.photos import Photos, Shot
+from perceptual_laga.splat.photos import Photos
 from perceptual_laga.splat.ply import write_ply
 from tests.caps import capped
 from tests.compute.reference import random_scene

@@ -10,8 +10,9 @@ from PIL import ExifTags, Image
 
 from perceptual_laga.errors import InputError
 from perceptual_laga.splat import images
+from perceptual_laga.splat.decoding import Shot
 from perceptual_laga.splat.lens import Lens
-from perceptual_laga.splat.photos import Photos, Shot
+from perceptual_laga.splat.photos import Photos
 
 NOISE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), dtype=np.uint8)
 GREY = NOISE[..., :1].repeat(3, axis=2)

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from perceptual_laga.errors import InputError
 from perceptual_laga.plugin.cameras import flip_axes
+from perceptual_laga.splat.decoding import Shot
 from perceptual_laga.splat.lens import Lens
-from perceptual_laga.splat.photos import Shot
 from perceptual_laga.splat.view import Frame
 
 USUAL_INTERVAL = 8
