@@ -34,7 +34,7 @@ from perceptual_laga.compute.types import (
 )
 from perceptual_laga.errors import InputError
 from perceptual_laga.splat.camera import Camera
-from perceptual_laga.splat.gaussians import SH_C0, Gaussians
+from perceptual_laga.splat.gaussians import Gaussians
 
 _BYTES_PER_BUILD_JOB = 5 * 2**30
 _CPU_INSTEAD = "Or work on the CPU, by putting CUDA_VISIBLE_DEVICES= before the command."
@@ -122,7 +122,7 @@ class _Splats:
 
 def _colors(gaussians: Gaussians, splats: _Splats, degree: int) -> Float[Tensor, "n 3"]:
     if degree == 0:
-        return (0.5 + SH_C0 * gaussians.features_dc).clamp_min(0)
+        return gaussians.base_colors.clamp_min(0)
     # The kernel takes all bands in one tensor, which costs this copy.
     features = torch.cat([gaussians.features_dc[:, None], gaussians.features_rest], dim=1)
     harmonics = gsplat.spherical_harmonics(degree, gaussians.means - splats.origin, features, splats.radii[0] > 0)

@@ -197,8 +197,8 @@ def _read_mask(path: Path) -> Mask:
 
 
 def _box(mask: Mask) -> Float[np.ndarray, "1 4"]:
-    columns, rows = np.flatnonzero(mask.any(0)), np.flatnonzero(mask.any(1))
-    return np.array([[columns[0], rows[0], columns[-1], rows[-1]]], float)
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    return np.array([[left, top, left + width - 1, top + height - 1]], float)
 
 
 def _read_scannet(path: Path) -> PointLabels:

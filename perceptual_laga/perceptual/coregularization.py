@@ -15,7 +15,7 @@ from perceptual_laga.perceptual import surgery
 from perceptual_laga.perceptual.settings import FEW_PHOTOS, ReconstructionSettings
 from perceptual_laga.perceptual.training import Reconstruction
 from perceptual_laga.splat.camera import Camera
-from perceptual_laga.splat.gaussians import Gaussians
+from perceptual_laga.splat.gaussians import INVISIBLE, Gaussians
 from perceptual_laga.splat.photos import Photos
 from perceptual_laga.storage import Payload
 
@@ -28,7 +28,6 @@ _PRUNE_EVERY = 5
 """In densifications."""
 _APART = 0.05
 """A Gaussian is unmatched if the other set's nearest is this far off, as a share of the way to the nearest camera."""
-_INVISIBLE = -20.0
 
 
 def pseudo_view(cameras: list[Camera], generator: torch.Generator) -> Camera:
@@ -47,10 +46,11 @@ def pseudo_view(cameras: list[Camera], generator: torch.Generator) -> Camera:
 
 
 def unmatched(means: Float[Tensor, "n 3"], others: Float[Tensor, "m 3"], cameras: list[Camera]) -> Bool[Tensor, "n"]:
-    """The Gaussians that have no near neighbour in the other set."""
+    """The Gaussians that have no near neighbour in the other set. On the CPU."""
     positions = torch.stack([camera.position for camera in cameras])
-    apart, away = (KDTree(points.cpu()).query(means.cpu(), workers=-1)[0] for points in (others, positions))
-    return torch.from_numpy(apart > _APART * away).to(means.device)
+    trees = KDTree(others.cpu(), balanced_tree=False, compact_nodes=False), KDTree(positions)
+    apart, away = (tree.query(means.cpu(), workers=torch.get_num_threads())[0] for tree in trees)
+    return torch.from_numpy(apart > _APART * away)
 
 
 class CoRegularized(Reconstruction):
@@ -90,8 +90,8 @@ class CoRegularized(Reconstruction):
     def _co_prune(self) -> None:
         """Makes them invisible just before a densification, which then prunes them and spends their room."""
         for own, other in ((self.params, self.partner.params), (self.partner.params, self.params)):
-            lonely = unmatched(own["means"].detach(), other["means"].detach(), self._cameras)
-            own["opacities"][ranks.agreed(lonely)] = _INVISIBLE
+            lonely = ranks.once(partial(unmatched, own["means"].detach(), other["means"].detach(), self._cameras))
+            own["opacities"][lonely] = INVISIBLE
 
     def state_dict(self) -> Payload:
         partner = self.partner.state_dict() | {"params": dict(self.partner.params.state_dict())}

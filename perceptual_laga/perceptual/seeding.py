@@ -1,5 +1,7 @@
 """The Gaussians that training starts from."""
 
+import logging
+
 import torch
 from jaxtyping import Float
 from scipy.spatial import KDTree
@@ -10,8 +12,10 @@ from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.slices import thinned
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.capture import Capture
-from perceptual_laga.splat.gaussians import SH_C0, Gaussians
+from perceptual_laga.splat.gaussians import Gaussians, dc_of
 from perceptual_laga.splat.photos import Photos
+
+logger = logging.getLogger(__name__)
 
 _FEWEST_SEEDS, _SCATTERED_SEEDS = 50, 30_000
 _MEASURED, _GUESSED = (0.5, 0.3), (1.0, 0.1)
@@ -31,7 +35,9 @@ def seed_parameters(
     sample = points[thinned(len(points), 5000)].unique(dim=0)
     in_view = torch.stack([_in_view(sample, view.camera) for view in photos.views]).any(dim=0)
     if guessed := int(in_view.sum()) < _FEWEST_SEEDS:
-        print("The capture has too few seed points in view, so training starts from points scattered along its rays.")
+        logger.warning(
+            "The capture has too few seed points in view, so training starts from points scattered along its rays."
+        )
         points, colors = _scatter(photos, generator)
     elif (colors == colors[0]).all():
         colors = _colors_from_photos(points, photos)
@@ -47,8 +53,8 @@ def from_points(
     """Round, faint Gaussians, sized by the distance to their three nearest neighbours."""
     scale, opacity = _GUESSED if guessed else _MEASURED
     places, count = points.cpu().numpy(), len(points)
-    distances = torch.from_numpy(KDTree(places).query(places, k=[2, 3, 4], workers=-1)[0]).to(points)
-    width = distances.square().mean(dim=1).sqrt()
+    distances, _ = KDTree(places).query(places, k=[2, 3, 4], workers=torch.get_num_threads())
+    width = torch.from_numpy(distances).to(points).square().mean(dim=1).sqrt()
     usable = width.isfinite() & (width > 0)
     width = width.where(usable, width[usable].median() if usable.any() else 0.01)
     gaussians = Gaussians(
@@ -56,7 +62,7 @@ def from_points(
         scales=((settings.initial_scale or scale) * width).log()[:, None].repeat(1, 3),
         quats=points.new_tensor([1, 0, 0, 0]).repeat(count, 1),
         opacities=points.new_full((count, 1), settings.initial_opacity or opacity).logit(),
-        features_dc=(colors.clamp_min(_DARKEST) - 0.5) / SH_C0,
+        features_dc=dc_of(colors.clamp_min(_DARKEST)),
         features_rest=points.new_zeros(count, (settings.sh_degree + 1) ** 2 - 1, 3),
     )
     return gaussians.tensors() | {"sensitivities": points.new_full((count, 1), _SENSITIVITY).logit()}

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from perceptual_laga.perceptual.settings import ReconstructionSettings
+from perceptual_laga.slices import thinned
 from perceptual_laga.splat.camera import Camera
 from perceptual_laga.splat.photos import Photos
 
@@ -57,5 +58,5 @@ class SensitivityMaps:
     @cached_property
     def scene_sensitivity(self) -> float:
         """The share of sensitive pixels, in up to 64 photos spread over the capture."""
-        indices = range(0, len(self._photos), -(-len(self._photos) // 64))
+        indices = range(len(self._photos))[thinned(len(self._photos), 64)]
         return sum(self._bytes(index).float().mean().item() for index in indices) / (255 * len(indices))

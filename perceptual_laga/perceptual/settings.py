@@ -56,7 +56,7 @@ class ReconstructionSettings:
     """CoR-GS: train a second set of Gaussians, and hold the two to agree. By default, with 16 photos or fewer."""
 
     sensitivity_lambda: float = 0.02
-    """The share of the sensitivity branch in the loss; the paper has 0.1. At 0 nothing that needs it happens."""
+    """The share of the sensitivity branch in the loss; the paper has 0.1. At 0 no Gaussian is sensitive."""
     enhance_sensitivity: bool = True
     """Perception-oriented enhancement: binarise and smooth the sensitivity maps."""
     edge_threshold: float = 0.05

@@ -18,7 +18,7 @@ from perceptual_laga.perceptual.sensitivity import SensitivityMaps
 from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.perceptual.statistics import Observation, Statistics, near_damping
 from perceptual_laga.slices import thinned
-from perceptual_laga.splat.gaussians import SH_C0, Gaussians
+from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.photos import Photos
 
 _SPLIT_ABOVE = 0.01
@@ -198,7 +198,7 @@ class PerceptualStrategy(Strategy):
                 count = max(len(gaussians) + self.plan.room_at(step, len(gaussians)), self.plan.budget // 2)
                 points, colors = lift_points(gaussians, self.photos, count, generator.clone_state())
             else:
-                points, colors = gaussians.means, 0.5 + SH_C0 * gaussians.features_dc
+                points, colors = gaussians.means, gaussians.base_colors
             return restarted(points.cpu(), colors.cpu(), self.settings) if len(points) else {}
 
         fresh = {name: tensor.to(gaussians.device) for name, tensor in ranks.once(start).items()}

@@ -16,7 +16,7 @@ from perceptual_laga.plugin.checkpoint import find_checkpoint
 from perceptual_laga.scene.run import SPLAT_FILE, folder_of, load_splat
 from perceptual_laga.splat import transform
 from perceptual_laga.splat.capture import Capture
-from perceptual_laga.splat.gaussians import SH_C0, Gaussians
+from perceptual_laga.splat.gaussians import Gaussians, dc_of
 from perceptual_laga.splat.photos import Photos
 from perceptual_laga.splat.ply import read_ply
 from perceptual_laga.splat.view import Frame
@@ -84,7 +84,7 @@ def _splatfacto_gaussians(folder: Path) -> Gaussians:
     if "format" in stored:
         raise InputError(f"{folder} has not finished its reconstruction. Resume it first, with --load-config.")
     if gaussians.sh_degree == 0:  # Splatfacto then stores a logit of the colour.
-        gaussians = replace(gaussians, features_dc=(gaussians.features_dc.sigmoid() - 0.5) / SH_C0)
+        gaussians = replace(gaussians, features_dc=dc_of(gaussians.features_dc.sigmoid()))
     return gaussians.finite()
 
 
@@ -98,9 +98,9 @@ def _splatfacto_frame(folder: Path, data: Path) -> Frame:
 @torch.no_grad()
 def _likeness(gaussians: Gaussians, photos: Photos) -> float:
     """The median correlation of small grey renders with their photos."""
-    correlations = []
-    for index in range(0, len(photos), max(1, len(photos) // 7)):
-        camera = photos.views[index].camera.within(128)
+    photos, correlations = photos.thinned(10), []
+    for index, view in enumerate(photos.views):
+        camera = view.camera.within(128)
         pixels = photos.load(index, camera)
         pair = torch.stack([compute.render(gaussians, camera).image.cpu(), pixels.over(torch.zeros(3))]).mean(dim=1)
         correlations.append(torch.corrcoef(pair.flatten(1) if pixels.keep is None else pair[:, pixels.keep])[0, 1])

@@ -14,13 +14,11 @@ from torch import Tensor
 from perceptual_laga import compute
 from perceptual_laga.scene.media import write_picture
 from perceptual_laga.splat.camera import Camera
-from perceptual_laga.splat.gaussians import Gaussians
+from perceptual_laga.splat.gaussians import INVISIBLE, Gaussians
 
 Planes = Float[Tensor, "channels height width"]
 
 _ACCENT = (1.0, 0.83, 0.2)
-_UNSEEN = -20.0
-"""An opacity logit that no renderer draws."""
 _GOLDEN = 0.618034
 """Steps of this size round the colour wheel keep neighbouring ids far apart."""
 
@@ -64,7 +62,7 @@ class Look:
 
     def only(self, visible: Bool[Tensor, "n"]) -> "Look":
         """The same, with the other Gaussians made transparent."""
-        opacities = self.gaussians.opacities.where(visible[:, None].to(self.gaussians.device), _UNSEEN)
+        opacities = self.gaussians.opacities.where(visible[:, None].to(self.gaussians.device), INVISIBLE)
         return replace(self, gaussians=replace(self.gaussians, opacities=opacities))
 
     @torch.no_grad()

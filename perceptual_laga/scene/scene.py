@@ -30,7 +30,7 @@ from perceptual_laga.splat.images import opened
 from perceptual_laga.splat.view import Frame, View
 
 _NEIGHBOURS = 8
-"""The Gaussians that vote on which object a pixel or a point belongs to."""
+"""The Gaussians that vote on which object a point belongs to."""
 
 
 class Scene:

@@ -11,7 +11,14 @@ from torch import Tensor
 from perceptual_laga.splat.limits import check_gaussian_count
 
 SH_C0 = 0.5 / math.sqrt(math.pi)
-"""The constant spherical harmonic: a Gaussian's base colour is 0.5 + SH_C0 * features_dc."""
+"""The constant spherical harmonic."""
+INVISIBLE = -20.0
+"""An opacity logit that no renderer draws."""
+
+
+def dc_of(colors: Float[Tensor, "n 3"]) -> Float[Tensor, "n 3"]:
+    """The `features_dc` that give these base colours."""
+    return (colors - 0.5) / SH_C0
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +73,11 @@ class Gaussians:
     @property
     def device(self) -> torch.device:
         return self.means.device
+
+    @property
+    def base_colors(self) -> Float[Tensor, "n 3"]:
+        """What they show at SH degree 0, before clamping."""
+        return 0.5 + SH_C0 * self.features_dc
 
     @property
     def sh_degree(self) -> int:

@@ -8,6 +8,7 @@ import sys
 import time
 import urllib.request
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -82,10 +83,13 @@ def test_a_run_ends_at_its_planned_step_with_one_checkpoint_and_a_splat(unbroken
     assert not has_language(unbroken)
 
 
-@pytest.mark.parametrize(("number", "in_place"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
+@pytest.mark.parametrize(
+    ("number", "in_place"), [(signal.SIGINT, True), (signal.SIGTERM, False), (signal.SIGHUP, True)]
+)
 def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(
-    short, unbroken, tmp_path, monkeypatch, capsys, number, in_place
+    short, unbroken, tmp_path, monkeypatch, capsys, request, number, in_place
 ):
+    request.addfinalizer(partial(signal.signal, number, signal.signal(number, signal.SIG_DFL)))  # Not as under nohup.
     after_step(monkeypatch, 7, lambda: [signal.raise_signal(number) for _ in range(2)])
     with pytest.raises(SystemExit) as ending:
         train(tmp_path, *short)

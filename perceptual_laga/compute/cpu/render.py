@@ -62,7 +62,7 @@ class _Render(torch.autograd.Function):
 
         ids = np.flatnonzero(reached)
         # The colour's parameters get no gradient at all from a pass that did not use them.
-        used = [True] * 4 + [channels.harmonics > 0, channels.harmonics > 1 and ctx.needs_input_grad[-1]]
+        used = [True] * 4 + [channels.harmonics > 0, channels.harmonics > 1]
         rows = Parameters(
             *(empty((len(ids), p.shape[1] * use, *p.shape[2:])) for p, use in zip(parameters, used, strict=True))
         )
