@@ -42,7 +42,13 @@ def join(device: torch.device) -> None:
         if (local := int(os.environ["LOCAL_RANK"])) >= torch.cuda.device_count():
             raise InputError(f"--nproc-per-node is more than this machine's {torch.cuda.device_count()} GPUs.")
         torch.cuda.set_device(local)
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    try:
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    except RuntimeError as error:
+        raise InputError(
+            "The ranks cannot reach each other. Check --master-addr, and name the network interface that joins the "
+            f"machines in GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME.\n({str(error).splitlines()[0]})"
+        ) from error
 
 
 def leave() -> None:
@@ -96,7 +102,9 @@ def gather(value: T) -> list[T]:
 
 def once(work: Callable[[], R]) -> R:
     """The first rank's result, on every rank: for what unlike processors might round differently."""
-    return gather([work()] if index() == 0 else [])[0][0]
+    result: list[Any] = [work() if index() == 0 else None]
+    _exchange(distributed.broadcast_object_list, result, 0)
+    return result[0]
 
 
 def share_out(

@@ -4,6 +4,7 @@ Rendering, the loss and Adam make the host wait for the device once: gsplat read
 """
 
 import os
+import threading
 from dataclasses import dataclass
 from functools import cache, reduce
 from pathlib import Path
@@ -40,6 +41,8 @@ _BYTES_PER_BUILD_JOB = 5 * 2**30
 _CPU_INSTEAD = "Or work on the CPU, by putting CUDA_VISIBLE_DEVICES= before the command."
 _MOST_CHANNELS = 33
 """Of gsplat's kernels, the widest whose backward pass fits in every GPU's shared memory."""
+_WALKING = threading.Lock()
+"""Each walk holds over a gigabyte, and threads would only take turns on the GPU's one stream."""
 
 
 @cache
@@ -167,6 +170,11 @@ def render(
 
 
 def heaviest(gaussians: Gaussians, camera: Camera, k: int) -> Heaviest:
+    with _WALKING:
+        return _walk(gaussians, camera, k)
+
+
+def _walk(gaussians: Gaussians, camera: Camera, k: int) -> Heaviest:
     """Walks the tiles' lists 64 Gaussians at a time, so that memory follows the pixels and not the scene's depth."""
     splats = _Splats.of(gaussians, camera, tile_size=8)
     covered = splats.blend(splats.opacities.T, gaussians.means.new_zeros(1))[1].flatten()

@@ -19,7 +19,8 @@ from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.photos import Photos
 from perceptual_laga.storage import Payload
 
-_READ_AHEAD = 3
+_READ_AHEAD = 8
+"""In steps. A GPU takes several in the time that one thread decodes a photo."""
 
 
 class Reconstruction:
@@ -99,11 +100,13 @@ class Reconstruction:
         rates = self.plan.rates_at(self.steps_done + 1, self.state.extent)
         # Asked for outright, because `backward` would copy each sparse gradient before it stored it.
         gradients = torch.autograd.grad(image, [self.params[name] for name in rates], by_image, allow_unused=True)
+        # All are exchanged before any is used, so that the loss of a rank never leaves half a step.
+        means = [gradient if gradient is None else ranks.mean(gradient) for gradient in gradients]
         # A batch moves as far as its photos would have one by one, and forgets as fast (Zhao et al., Grendel).
         gain, betas = ranks.count() ** 0.5, self._betas
-        for (name, rate), gradient in zip(rates.items(), gradients, strict=True):
+        for (name, rate), gradient in zip(rates.items(), means, strict=True):
             if gradient is not None:
-                self.params[name].grad = ranks.mean(gradient)
+                self.params[name].grad = gradient
                 self.optimizers[name].param_groups[0].update(lr=rate * gain, betas=betas)
                 self.optimizers[name].step()
                 self.params[name].grad = None

@@ -1,6 +1,7 @@
 """The run itself: the core's stages in order, with nerfstudio's viewer and loggers beside them."""
 
 import contextlib
+import os
 import signal
 import sys
 import time
@@ -215,6 +216,7 @@ class PerceptualTrainer(Trainer):
                 self.save_checkpoint(self.step)
         except ranks.RankLostError:
             if rank < 2 and saved != self.step:  # Each rank holds the whole splat, and one of these two is still alive.
+                print(f"Rank {rank} has lost another, and saves step {self.step}.", file=sys.stderr, flush=True)
                 self.save_checkpoint(self.step)
             raise
         if not reconstruction.finished:
@@ -275,4 +277,5 @@ class PerceptualTrainer(Trainer):
                 raise InputError(f"{error}{self._how_to_resume() if self.step else ''}") from error
 
     def _how_to_resume(self) -> str:
-        return f"\nTo carry on:\n  {self.config.resume_command}" if self.config.resumes_in_place else ""
+        launcher = " (after `torchrun ... --no-python`, for several ranks)" if "RANK" in os.environ else ""
+        return f"\nTo carry on{launcher}:\n  {self.config.resume_command}" if self.config.resumes_in_place else ""
