@@ -17,7 +17,7 @@ import torch
 import tyro
 from PIL import Image
 
-from benchmarks.harness import Scorer, Table, start
+from benchmarks.harness import Scorer, Table, start, without_perception
 from benchmarks.measuring import now
 from perceptual_laga import compute
 from perceptual_laga.evaluation.lpips import Lpips
@@ -39,7 +39,7 @@ PAPER = ReconstructionSettings(
     background_color="black",
     keep_clear_of_cameras=False,
 )
-PLAIN = replace(PAPER, sensitivity_lambda=0, opacity_decline=False, depth_reinitialization=False)
+PLAIN = without_perception(PAPER)
 SPLATFACTO = replace(PLAIN, use_absgrad=True, size_rules=True, cull_alpha_thresh=0.1, background_color="random")
 ABLATIONS = {
     "3DGS": PLAIN,

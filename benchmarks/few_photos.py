@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 import tyro
 
-from benchmarks.harness import Scorer, Table, start
+from benchmarks.harness import Scorer, Table, start, without_perception
 from perceptual_laga import compute
 from perceptual_laga.evaluation.lpips import Lpips
 from perceptual_laga.perceptual.settings import ReconstructionSettings, default_longest_side, default_steps
@@ -19,7 +19,7 @@ from perceptual_laga.plugin.data import read_capture
 from perceptual_laga.splat.capture import Capture
 
 PERCEPTUAL = ReconstructionSettings(co_regularize=False)
-PLAIN = replace(PERCEPTUAL, sensitivity_lambda=0, opacity_decline=False, depth_reinitialization=False)
+PLAIN = without_perception(PERCEPTUAL)
 ROWS = {
     "plain": PLAIN,
     "perceptual": PERCEPTUAL,

@@ -1,6 +1,6 @@
 """Training without nerfstudio, and scores on the held-out photos, for the benchmarks of reconstruction."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from statistics import fmean
 
 import numpy as np
@@ -17,6 +17,20 @@ from perceptual_laga.perceptual.training import Reconstruction
 from perceptual_laga.splat.capture import Capture
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.photos import Photos
+
+
+def enlarged(photos: Photos, zoom: float) -> Photos:
+    """Eight of the training photos, which load at this multiple of their size."""
+    some = photos.training().thinned(8)
+    for index, view in enumerate(some.views):
+        camera = view.camera.resized(round(zoom * view.camera.width), round(zoom * view.camera.height))
+        some.views[index] = replace(view, camera=camera)
+    return some
+
+
+def without_perception(settings: ReconstructionSettings) -> ReconstructionSettings:
+    """With none of Perceptual-GS's parts."""
+    return replace(settings, sensitivity_lambda=0, opacity_decline=False, depth_reinitialization=False)
 
 
 def start(capture: Capture, settings: ReconstructionSettings, steps: int, device: torch.device) -> Reconstruction:

@@ -23,6 +23,8 @@ import psutil
 import torch
 import tyro
 
+from benchmarks.commands import peak_gigabytes
+from benchmarks.harness import enlarged
 from perceptual_laga.compute.cpu.lanes import LANES, full, load, store
 from perceptual_laga.perceptual.plan import PAPER_STEPS
 from perceptual_laga.perceptual.settings import ReconstructionSettings, default_longest_side
@@ -30,18 +32,13 @@ from perceptual_laga.perceptual.training import Reconstruction
 from perceptual_laga.plugin.data import read_capture
 from perceptual_laga.scene import Scene
 
-PHOTOS = 8
 MULTIPLIES = {"blend": 15, "blend_backward": 26}
 """The vector multiplications, fused with an addition or not, that each kernel's inner loop spends on a block."""
 
 
 def warm_run(capture: Path, run: Path, copies: int = 1, zoom: float = 1) -> Reconstruction:
     """Carries on from a finished splat, with all harmonics and both branches, before any densification."""
-    photos = read_capture(capture, default_longest_side("cpu")).photos.training()
-    photos = photos.subset(range(0, len(photos), -(-len(photos) // PHOTOS)))
-    for index, view in enumerate(photos.views):
-        camera = view.camera.resized(round(zoom * view.camera.width), round(zoom * view.camera.height))
-        photos.views[index] = replace(view, camera=camera)
+    photos = enlarged(read_capture(capture, default_longest_side("cpu")).photos, zoom)
     gaussians = Scene.load(run, "cpu").gaussians.map(lambda tensor: tensor.repeat_interleave(copies, dim=0))
     # Together the copies are as opaque as the original, or pixels would end early.
     gaussians = replace(gaussians, opacities=(1 - (-gaussians.opacities).sigmoid() ** (1 / copies)).logit(1e-6))
@@ -109,14 +106,14 @@ def profile(training: Reconstruction) -> None:
         for name, count in MULTIPLIES.items() if wide else ():
             print(f"  {name}: {1e9 * count * blocks / spent[name] / (threads * peak):.0%} of the peak multiply rate")
     if wide:
-        print(f"A core's peak is {2 * LANES * peak / 1e9:.0f} GFLOP/s.")
+        print(f"A core's peak is {2 * LANES * peak:.0f} GFLOP/s.")
 
 
 def cost(capture: Path, run: Path, copies: int, zoom: float) -> tuple[float, float]:
     """The seconds of a step, and the bytes that the process grew by."""
     before = psutil.Process().memory_info().rss
     seconds = seconds_a_step(warm_run(capture, run, copies, zoom), epochs=1)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = peak_gigabytes(resource.getrusage(resource.RUSAGE_SELF))
     return seconds, peak - before
 
 

@@ -1,16 +1,13 @@
 """Peak memory and processor time of the installed commands, on large generated inputs.
 
-python benchmarks/size.py photos OUT [OPTION ...]   # 300 and 3,000 photos; the options go to ns-train
-python benchmarks/size.py gaussians RUN QUERY OUT   # a finished run, grown to five million Gaussians
+python -m benchmarks.size photos OUT [OPTION ...]   # 300 and 3,000 photos; the options go to ns-train
+python -m benchmarks.size gaussians RUN QUERY OUT   # a finished run, grown to five million Gaussians
 """
 
 import argparse
 import json
 import multiprocessing
-import os
-import subprocess
 import sys
-import sysconfig
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -21,6 +18,7 @@ import psutil
 import torch
 from PIL import Image
 
+from benchmarks.commands import finish, launch, peak_gigabytes
 from perceptual_laga import Scene
 from perceptual_laga.demo import write_capture
 from perceptual_laga.scene.run import SPLAT_FILE, save_language, save_splat
@@ -32,17 +30,12 @@ GAUSSIANS = 5_000_000
 
 def measure(name: str, *arguments: object, cache: Path, counting: Callable[[], bool] = lambda: True) -> str:
     """Runs a command. Gives its peak memory, and the processor time that it took once `counting` was true."""
-    command = [str(Path(sysconfig.get_path("scripts"), name)), *map(str, arguments)]
-    environment = os.environ | {"PERCEPTUAL_LAGA_CACHE": str(cache)}
-    process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, env=environment)
+    process = launch(name, *arguments, cache=cache, stdout=sys.stderr)
     while not counting() and process.status() != psutil.STATUS_ZOMBIE:
         time.sleep(0.1)
-    before = sum(process.cpu_times()[:2])
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"{name} failed.")
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return f"{peak / 1e9:.2f} GB at the peak, {usage.ru_utime + usage.ru_stime - before:.0f} s of processor time"
+    before, usage = sum(process.cpu_times()[:2]), finish(process)
+    seconds = usage.ru_utime + usage.ru_stime - before
+    return f"{peak_gigabytes(usage):.2f} GB at the peak, {seconds:.0f} s of processor time"
 
 
 def photos(out: Path, options: list[str]) -> None:

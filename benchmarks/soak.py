@@ -1,6 +1,6 @@
 """Kills ns-train at random moments of every stage, resumes it each time, and compares the end with an unbroken run.
 
-python benchmarks/soak.py OUT [--data DIR] [--kills 20] [--steps 600] [--key-photos 4]
+python -m benchmarks.soak OUT [--data DIR] [--kills 20] [--steps 600] [--key-photos 4]
 
 Without --data it uses a small generated capture. The status is 1 if anything was lost.
 """
@@ -8,25 +8,23 @@ Without --data it uses a small generated capture. The status is 1 if anything wa
 import itertools
 import json
 import math
-import os
 import random
 import re
 import signal
-import subprocess
 import sys
-import sysconfig
 import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
 import tyro
 
+from benchmarks.commands import launch
 from perceptual_laga.demo import write_capture
 from perceptual_laga.plugin.checkpoint import Checkpoint, find_checkpoint
 from perceptual_laga.scene.run import load_splat
 
-SCRIPTS = Path(sysconfig.get_path("scripts"))
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 TOLERANCES = {"psnr": 0.2, "miou": 3.0}
 STARTING = "Starting"
@@ -57,7 +55,7 @@ class Run:
         """Loads the whole checkpoint, so a damaged one ends the soak."""
         return Checkpoint.load(find_checkpoint(self.folder)).step if (self.folder / "config.yml").exists() else 0
 
-    def train(self) -> subprocess.Popen:
+    def train(self) -> psutil.Popen:
         """Starts the run, or resumes it if it has begun."""
         if (config := self.folder / "config.yml").exists():
             return self._start("ns-train", "perceptual-laga", "--load-config", config)
@@ -69,16 +67,14 @@ class Run:
         self.finish(self._start("ns-eval", "--load-config", self.folder / "config.yml", "--output-path", path))
         return json.loads(path.read_text())["results"]
 
-    def finish(self, process: subprocess.Popen) -> None:
+    def finish(self, process: psutil.Popen) -> None:
         if process.wait():
             sys.exit(self.log)
 
-    def _start(self, name: str, *arguments: object) -> subprocess.Popen:
+    def _start(self, name: str, *arguments: object) -> psutil.Popen:
         self.home.mkdir(exist_ok=True)
-        environment = os.environ | {"PERCEPTUAL_LAGA_CACHE": str(self.home / "cache")}
         with (self.home / "log.txt").open("w") as log:
-            command = [str(SCRIPTS / name), *map(str, arguments)]
-            return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+            return launch(name, *arguments, cache=self.home / "cache", stdout=log, stderr=log)
 
 
 def time_stages(run: Run) -> dict[str, float]:

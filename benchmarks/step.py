@@ -1,6 +1,6 @@
 """One training step at full size from a capture's seed points, beside OpenSplat's CPU build.
 
-    python benchmarks/step.py CAPTURE --opensplat PATH/TO/opensplat
+    python -m benchmarks.step CAPTURE --opensplat PATH/TO/opensplat
 
 Both start from 3DGS's initial Gaussians, with their photos in memory, and neither densifies within so few steps.
 Ours also renders and trains the sensitivity branch.

@@ -117,7 +117,7 @@ def test_every_command_line_is_accepted_by_its_program(command, only_parsing):
 
 
 @pytest.mark.parametrize(
-    "line", ["ns-train perceptual-laga --no-such", "perceptual-laga query", "python benchmarks/step.py --no-such"]
+    "line", ["ns-train perceptual-laga --no-such", "perceptual-laga query", "python -m benchmarks.step --no-such"]
 )
 def test_a_wrong_command_line_would_be_noticed(line, only_parsing):
     with pytest.raises(SystemExit):

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from benchmarks.gpu.training import MOST_GIGABYTES
-from benchmarks.harness import Scorer, finish, start
+from benchmarks.harness import Scorer, enlarged, finish, start
 from benchmarks.measuring import costing, judge, report
 from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.perceptual.training import Reconstruction
@@ -47,12 +47,8 @@ def cross_reinitialization(capture: Capture, scorer: Scorer, steps: int) -> None
 
 def at_the_limits(capture: Capture, device: torch.device, steps: int, count: int, longest_side: int) -> None:
     """The memory of a large capture: eight photos enlarged, and the seed points copied up to the budget."""
-    photos = capture.photos.training()
-    photos = photos.subset(range(0, len(photos), -(-len(photos) // 8)))
-    for index, view in enumerate(photos.views):
-        scale = longest_side / max(view.camera.width, view.camera.height)
-        enlarged = view.camera.resized(round(scale * view.camera.width), round(scale * view.camera.height))
-        photos.views[index] = replace(view, camera=enlarged)
+    first = capture.photos.views[0].camera
+    photos = enlarged(capture.photos, longest_side / max(first.width, first.height))
     if len(capture.points):
         rows, generator = torch.arange(count) % len(capture.points), torch.Generator().manual_seed(0)
         points = capture.points[rows] + 0.01 * torch.randn(count, 3, generator=generator)
