@@ -4,13 +4,13 @@ import copy
 from dataclasses import replace
 
 import torch
-from torch import distributed, multiprocessing
 
 from benchmarks.harness import Scorer, finish, start
 from perceptual_laga.perceptual import surgery
 from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.plugin.data import read_capture
 from perceptual_laga.splat.gaussians import Gaussians
+from tests.jobs import run_job
 
 CPU, STEPS = torch.device("cpu"), 301
 VARIANTS = [
@@ -19,9 +19,7 @@ VARIANTS = [
 ]
 
 
-def train(rank, path, folder):
-    torch.set_num_threads(1)
-    distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+def train(path):
     capture, results = thinned(path), []
     for settings, steps in zip(VARIANTS, (STEPS, 60), strict=True):
         run = start(capture, settings, steps, CPU)
@@ -29,7 +27,7 @@ def train(rank, path, folder):
             run.step()
         stopped = copy.deepcopy((run.params.state_dict(), run.state_dict(), run.state.statistics.views))
         results.append((stopped, finish(run).tensors()))
-    torch.save(results, folder / f"{rank}.pt")
+    return results
 
 
 def thinned(path):
@@ -37,10 +35,8 @@ def thinned(path):
     return replace(capture, points=capture.points[::3], colors=capture.colors[::3])
 
 
-def test_two_ranks_stay_identical_and_fit_as_well_as_one_which_can_carry_them_on(tiny_capture, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    multiprocessing.spawn(train, (tiny_capture, tmp_path), nprocs=2)
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+def test_two_ranks_stay_identical_and_fit_as_well_as_one_which_can_carry_them_on(tiny_capture, tmp_path):
+    first, second = run_job(2, tmp_path, train, tiny_capture)
     for (_, ours), (_, theirs) in zip(first, second, strict=True):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
     (params, state, own_views), together = first[0]
