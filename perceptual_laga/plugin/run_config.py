@@ -116,8 +116,8 @@ class RunConfig(TrainerConfig):
             where = "--standalone" if nodes == 1 else f"--nnodes {nodes} --node-rank NODE --master-addr FIRST_NODE"
             raise InputError(
                 "Leave out --machine.num-devices and --machine.num-machines, and let torchrun start the processes:\n"
-                f"  OMP_NUM_THREADS=CORES_PER_RANK torchrun {where} --nproc-per-node {self.machine.num_devices} --no-python "
-                f"ns-train {self.method_name} --data DIR"
+                f"  OMP_NUM_THREADS=CORES_PER_RANK torchrun {where} "
+                f"--nproc-per-node {self.machine.num_devices} --no-python ns-train {self.method_name} --data DIR"
             )
 
     def write(self) -> None:
