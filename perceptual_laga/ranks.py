@@ -72,13 +72,28 @@ def _exchange(collective: Callable[..., object], *arguments: object) -> None:
 
 
 def total(tensor: Tensor) -> Tensor:
-    """Sums over the ranks, in place. On a CPU the tensor may be sparse, and only its rows travel."""
+    """Sums over the ranks, in place."""
     _exchange(distributed.all_reduce, tensor)
     return tensor
 
 
-def mean(tensor: Tensor) -> Tensor:
-    return tensor if count() == 1 else total(tensor if tensor.is_sparse else tensor.contiguous()).div_(count())
+def means(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Each one's mean over the ranks. Sparse ones must hold the same rows, and only rows that some rank holds travel."""
+    if count() == 1:
+        return tensors
+    if sparse := [tensor for tensor in tensors.values() if tensor.is_sparse]:
+        # gloo can add sparse tensors itself, but sorts every rank's rows anew for each, which takes longer than a step.
+        own = sparse[0].indices()[0]
+        (rows,) = largest(torch.zeros(len(sparse[0]), dtype=torch.uint8).index_fill_(0, own, 1)).nonzero(as_tuple=True)
+        places = torch.searchsorted(rows, own)
+
+    def mean(tensor: Tensor) -> Tensor:
+        if not tensor.is_sparse:
+            return total(tensor.contiguous()).div_(count())
+        values = mean(torch.zeros(len(rows), *tensor.shape[1:]).index_copy_(0, places, tensor.values()))
+        return torch.sparse_coo_tensor(rows[None], values, tensor.shape, is_coalesced=True, check_invariants=False)
+
+    return {name: mean(tensor) for name, tensor in tensors.items()}
 
 
 def largest(tensor: Tensor) -> Tensor:

@@ -86,7 +86,6 @@ def only_parsing(monkeypatch, tmp_path):
     monkeypatch.setattr(argparse.ArgumentParser, "parse_args", stopping(argparse.ArgumentParser.parse_args))
     monkeypatch.setattr(install_checks, "check_colmap_installed", lambda command: None)
     monkeypatch.setattr(sys, "argv", ["python"])
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
     monkeypatch.chdir(tmp_path)
 
 

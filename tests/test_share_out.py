@@ -51,3 +51,21 @@ def test_an_error_in_one_item_is_raised_and_the_waiting_items_are_dropped(four_t
     with pytest.raises(ZeroDivisionError):
         ranks.share_out(work, range(1000), side_by_side=True)
     assert len(begun) < 1000 and torch.get_num_threads() == 4
+
+
+def random_rows(rank):
+    generator = torch.Generator().manual_seed(rank)
+    return torch.randn(20, 2, 3, generator=generator) * (torch.rand(20, 1, 1, generator=generator) < 0.4)
+
+
+def average_rows():
+    dense, none = random_rows(ranks.index()), torch.zeros(20, 3).to_sparse(1)
+    return ranks.means({"sparse": dense.to_sparse(1), "dense": dense}) | ranks.means({"none": none})
+
+
+def test_a_sparse_mean_is_the_dense_one_on_the_rows_that_some_rank_holds(tmp_path):
+    expected = (random_rows(0) + random_rows(1)) / 2
+    for means in run_job(2, tmp_path, average_rows):
+        torch.testing.assert_close(means["dense"], expected)
+        torch.testing.assert_close(means["sparse"].coalesce(), expected.to_sparse(1))
+        assert not len(means["none"].coalesce().values())

@@ -101,15 +101,14 @@ class Reconstruction:
         # Asked for outright, because `backward` would copy each sparse gradient before it stored it.
         gradients = torch.autograd.grad(image, [self.params[name] for name in rates], by_image, allow_unused=True)
         # All are exchanged before any is used, so that the loss of a rank never leaves half a step.
-        means = [gradient if gradient is None else ranks.mean(gradient) for gradient in gradients]
+        means = ranks.means({name: each for name, each in zip(rates, gradients, strict=True) if each is not None})
         # A batch moves as far as its photos would have one by one, and forgets as fast (Zhao et al., Grendel).
         gain, betas = ranks.count() ** 0.5, self._betas
-        for (name, rate), gradient in zip(rates.items(), means, strict=True):
-            if gradient is not None:
-                self.params[name].grad = gradient
-                self.optimizers[name].param_groups[0].update(lr=rate * gain, betas=betas)
-                self.optimizers[name].step()
-                self.params[name].grad = None
+        for name, gradient in means.items():
+            self.params[name].grad = gradient
+            self.optimizers[name].param_groups[0].update(lr=rates[name] * gain, betas=betas)
+            self.optimizers[name].step()
+            self.params[name].grad = None
 
     @property
     def _betas(self) -> tuple[float, ...]:
