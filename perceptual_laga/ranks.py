@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -128,18 +129,33 @@ def share_out(
     progress: Progress | None = None,
     stage: str = "",
     side_by_side: bool = False,
+    cost: Callable[[T], float] = lambda item: 1,
 ) -> list[R]:
-    """`work(item)` for every item, on every rank. Each is done by one rank, which its position alone decides.
+    """`work(item)` for every item, on every rank. Each is done by one rank, which its position and the costs decide.
 
     Args:
         side_by_side: A rank divides torch's threads among several items at a time. That suits work which is partly
             serial, or which leaves a GPU waiting for the host.
+        cost: In any unit, and the same on every rank.
     """
-    mine = items[index() :: count()]
+    dealt = _deal([cost(item) for item in items])
+    mine = [items[position] for position in dealt[index()]]
     with _mapping(min(len(mine), _MOST_AT_ONCE) if side_by_side else 1) as apply:
         results = apply(work, mine)
         shares = gather([next(results) for _ in (progress.track(mine, stage) if progress else mine)])
-    return [shares[position % count()][position // count()] for position in range(len(items))]
+    by_position = dict(zip(chain(*dealt), chain(*shares), strict=True))
+    return [by_position[position] for position in range(len(items))]
+
+
+def _deal(costs: list[float]) -> list[list[int]]:
+    """Each rank's positions. The costliest go first, each to the rank that has least so far."""
+    dealt: list[list[int]] = [[] for _ in range(count())]
+    loads = [0.0] * count()
+    for position in sorted(range(len(costs)), key=lambda position: -costs[position]):
+        rank = loads.index(min(loads))
+        dealt[rank].append(position)
+        loads[rank] += costs[position]
+    return dealt
 
 
 @contextlib.contextmanager

@@ -19,11 +19,12 @@ def four_threads():
 
 def share_several_lists():
     shared = [ranks.share_out(lambda item: (item, ranks.index()), range(count)) for count in (0, 1, 5)]
-    return shared, ranks.once(lambda: f"from {ranks.index()}")
+    costly = ranks.share_out(lambda cost: ranks.index(), [1, 2, 5, 2], cost=float)
+    return shared, costly, ranks.once(lambda: f"from {ranks.index()}")
 
 
 def test_every_rank_gets_every_result_in_order_also_with_fewer_items_than_ranks(tmp_path):
-    expected = [[(item, item % 2) for item in range(count)] for count in (0, 1, 5)], "from 0"
+    expected = [[(item, item % 2) for item in range(count)] for count in (0, 1, 5)], [1, 1, 0, 1], "from 0"
     assert run_job(2, tmp_path, share_several_lists) == [expected] * 2
 
 

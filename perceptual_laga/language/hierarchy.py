@@ -1,5 +1,8 @@
 """From groups of Gaussians to `Objects`: complete, and each a part of the smallest that holds it."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 import torch
 from jaxtyping import Bool, Float, Int
@@ -83,10 +86,15 @@ def with_neighbours(
 def _neighbours(places: Float[np.ndarray, "n 3"], voted: Indices, unvoted: Indices) -> Int[np.ndarray, "n k"]:
     """For those Gaussians, the nearest voted ones. -1 stands for any much further than its own neighbours."""
     tree = KDTree(places[voted], balanced_tree=False, compact_nodes=False)
-    table, workers = np.full((len(places), _NEIGHBOURS), -1, np.int32), torch.get_num_threads()
+    table = np.full((len(places), _NEIGHBOURS), -1, np.int32)
+
+    def query(rows: Indices, first: int) -> Iterator[np.ndarray]:
+        ask = partial(tree.query, k=range(first, first + _NEIGHBOURS), workers=torch.get_num_threads())
+        return map(np.concatenate, zip(*ranks.share_out(ask, np.array_split(places[rows], ranks.count())), strict=True))
+
     ids = np.append(voted, -1)  # The tree gives the index past its last for a neighbour that does not exist.
-    distances, nearest = tree.query(places[voted], k=range(2, _NEIGHBOURS + 2), workers=workers)
+    distances, nearest = query(voted, 2)  # The nearest is itself.
     table[voted], spacing = ids[nearest], np.append(distances[:, -1], 0)
-    distances, nearest = tree.query(places[unvoted], k=_NEIGHBOURS, workers=workers)
+    distances, nearest = query(unvoted, 1)
     table[unvoted] = np.where(distances <= _FURTHEST * spacing[nearest], ids[nearest], -1)
     return table

@@ -50,7 +50,7 @@ class Spotter:
         masks, photo_of = np.concatenate([np.empty(0, int), *chosen]), self.evidence.photo_of
         distinct, inverse = np.unique(masks, return_inverse=True)
         by_photo = [distinct[photo_of[distinct] == place] for place in np.unique(photo_of[distinct])]
-        embedded = ranks.share_out(self._embed, by_photo, progress, "Embedding objects", side_by_side=True)
+        embedded = ranks.share_out(self._embed, by_photo, progress, "Embedding objects", side_by_side=True, cost=len)
         embeddings = torch.cat([torch.empty(0, self.encoder.dim), *(some["embeddings"] for some in embedded)])
         thumbnails = [thumbnail for some in embedded for thumbnail in some["thumbnails"]]
         return Sightings(
