@@ -79,7 +79,7 @@ def total(tensor: Tensor) -> Tensor:
 
 
 def means(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Each one's mean over the ranks. Sparse ones must hold the same rows, and only rows that some rank holds travel."""
+    """Means over the ranks. Sparse tensors must hold the same rows, and only rows that some rank holds travel."""
     if count() == 1:
         return tensors
     if sparse := [tensor for tensor in tensors.values() if tensor.is_sparse]:

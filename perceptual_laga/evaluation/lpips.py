@@ -10,7 +10,7 @@ from torch import Tensor
 
 from perceptual_laga.errors import InputError
 from perceptual_laga.language.models.files import ModelFiles, read_tensors
-from perceptual_laga.language.models.layers import Layer, standardized
+from perceptual_laga.language.models.layers import Layer, max_pooled, standardized
 
 VGG = "timm/vgg16.tv_in1k"
 STAGES = ((0, 2), (5, 7), (10, 12, 14), (17, 19, 21), (24, 26, 28))
@@ -35,7 +35,7 @@ class Lpips:
         x = standardized(pair).contiguous(memory_format=torch.channels_last)
         distance = 0.0
         for stage, (indices, importance) in enumerate(zip(STAGES, self._importances, strict=True)):
-            x = F.max_pool2d(x, 2) if stage else x
+            x = max_pooled(x.movedim(1, -1)).movedim(-1, 1) if stage else x
             for layer in (self._vgg / index for index in indices):
                 x = F.conv2d(x, layer.weight, layer.bias, padding=1).relu_()
             ours, theirs = F.normalize(x.permute(0, 2, 3, 1), dim=-1, eps=1e-10)

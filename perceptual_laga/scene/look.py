@@ -1,6 +1,7 @@
 """Ways to draw a selection. Each is one pass of the renderer over unchanged Gaussians."""
 
 import colorsys
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -77,9 +78,15 @@ def _highlight(color: Planes, share: Planes) -> Planes:
     """The selection as it is, inside an outline, with all else dimmed."""
     inside = (share > 0.5).float()
     reach = 1 + max(share.shape) // 400
-    outline = torch.nn.functional.max_pool2d(inside, 2 * reach + 1, stride=1, padding=reach) - inside
+    outline = _widened(_widened(inside, reach).mT, reach).mT - inside
     lit = torch.lerp(0.4 * torch.lerp(color, _grey(color), 0.6), color, (2 * share - 0.5).clamp(0, 1))
     return torch.lerp(lit, color.new_tensor(_ACCENT)[:, None, None], outline)
+
+
+def _widened(planes: Planes, reach: int) -> Planes:
+    """The largest value within reach along each row. On a CPU, `max_pool2d` takes half as long as the render."""
+    shifts = torch.nn.functional.pad(planes, (reach, reach)).unfold(2, planes.shape[2], 1)
+    return functools.reduce(torch.maximum, shifts.unbind(2))
 
 
 def _heat(color: Planes, score: Planes) -> Planes:

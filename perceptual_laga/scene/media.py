@@ -32,7 +32,7 @@ def write_video(path: Path, frames: Iterable[Shaped[np.ndarray, "height width 3"
 
     check_suffix(path, *VIDEOS)
     with atomic(path) as draft, av.open(str(draft), "w") as video:
-        stream = video.add_stream("libx264", FRAMES_A_SECOND, {"crf": "18"})
+        stream = video.add_stream("libx264", FRAMES_A_SECOND, {"crf": "18", "preset": "veryfast"})
         for index, pixels in enumerate(frames):
             if index == 0:  # Colour is stored for 2x2 blocks, so the sides must be even.
                 stream.height, stream.width = (side + side % 2 for side in pixels.shape[:2])

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from perceptual_laga.language.models.attention import attend
-from perceptual_laga.language.models.layers import Layer
+from perceptual_laga.language.models.layers import Layer, max_pooled
 
 STRIP_VALUES = 1 << 18
 """A CPU takes a block through about this many values at a time, which changes nothing but keeps them in its cache."""
@@ -36,7 +36,7 @@ class Block:
         normed = (weights / "layer_norm1").norm(x, self.eps)
         query, key, value = (weights / "attn.qkv").linear(_windows(normed, self.window)).chunk(3, dim=-1)
         if self.pools:
-            x, query = _pooled((weights / "proj").linear(normed)), _pooled(query)
+            x, query = max_pooled((weights / "proj").linear(normed)), max_pooled(query)
         attended = attend(query.flatten(1, 2), key.flatten(1, 2), value.flatten(1, 2), self.heads)
         x = (weights / "attn.proj").linear(_joined(attended.reshape(query.shape), *x.shape[:2])).add_(x)
         hidden = (weights / "mlp.proj_in").linear((weights / "layer_norm2").norm(x, self.eps), gelu="none")
@@ -81,8 +81,3 @@ def _windows(x: Map, side: int) -> Float[Tensor, "windows side side channels"]:
 def _joined(windows: Float[Tensor, "windows side side channels"], height: int, width: int) -> Map:
     rows = windows.unflatten(0, (-(-height // windows.shape[1]), -1)).transpose(1, 2)
     return rows.flatten(2, 3).flatten(0, 1)[:height, :width]
-
-
-def _pooled(x: Float[Tensor, "*n height width channels"]) -> Float[Tensor, "*n height/2 width/2 channels"]:
-    x = x[..., ::2, :, :].maximum(x[..., 1::2, :, :])
-    return x[..., ::2, :].maximum(x[..., 1::2, :])

@@ -91,3 +91,9 @@ def standardized(
 ) -> Float[Tensor, "*n 3 height width"]:
     """RGB from 0 to 1, as a network expects it. The defaults are ImageNet's."""
     return (images - images.new_tensor(mean)[:, None, None]) / images.new_tensor(std)[:, None, None]
+
+
+def max_pooled(x: Float[Tensor, "*n height width channels"]) -> Float[Tensor, "*n height/2 width/2 channels"]:
+    """Several times as fast on a CPU as `max_pool2d`, which also finds the indices."""
+    x = x[..., :-1:2, :, :].maximum(x[..., 1::2, :, :])
+    return x[..., :-1:2, :].maximum(x[..., 1::2, :])
