@@ -143,6 +143,6 @@ def cached(kind: Format, key: str, compute: Callable[[], Payload]) -> Payload:
 @functools.cache
 def _warn_of_lost_cache(folder: Path) -> None:
     logger.warning(
-        "The cache in %s is full or read-only, so a resumed run will repeat work. PERCEPTUAL_LAGA_CACHE moves it.",
+        "The cache in %s is full or read-only, so work will be repeated. PERCEPTUAL_LAGA_CACHE moves it.",
         folder,
     )

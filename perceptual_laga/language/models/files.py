@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from perceptual_laga.errors import InputError
+from perceptual_laga.storage import digest
 
 WEIGHT_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 
@@ -54,6 +55,12 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
     except (SafetensorError, OSError, RuntimeError, TypeError, ValueError, pickle.UnpicklingError) as error:
         raise damaged(path) from error
+
+
+def identity_of(path: Path, *settings: object) -> str:
+    """Changes when the file or the settings do. Hashing gigabytes would cost seconds at every start."""
+    status = path.stat()
+    return digest(str(path.resolve()), status.st_size, status.st_mtime_ns, *settings)
 
 
 def damaged(path: Path) -> InputError:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from perceptual_laga.errors import InputError
-from perceptual_laga.language.models.files import read_tensors
-from perceptual_laga.storage import digest
+from perceptual_laga.language.models.files import identity_of, read_tensors
 
 
 def precision(device: torch.device) -> torch.dtype:
@@ -34,9 +33,7 @@ class Pretrained:
         self._path = weights
         self._config = config
         self._tensors = read_tensors(weights)
-        # Hashing gigabytes would cost seconds at every start.
-        status = weights.stat()
-        self.identity = digest(str(weights.resolve()), status.st_size, status.st_mtime_ns, config, self.dtype)
+        self.identity = identity_of(weights, config, self.dtype)
 
     def _expect(self, key: str, kind: str) -> None:
         """Refuses the weights of another kind of model, by a tensor that only this kind has."""

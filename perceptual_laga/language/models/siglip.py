@@ -6,14 +6,13 @@ from typing import Any, Literal
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
-from tokenizers import Tokenizer
 from torch import Tensor
 
-from perceptual_laga.errors import InputError
 from perceptual_laga.language.models.attention import attend
 from perceptual_laga.language.models.encoder import Encoder
-from perceptual_laga.language.models.files import ModelFiles, damaged
+from perceptual_laga.language.models.files import ModelFiles
 from perceptual_laga.language.models.layers import Layer
+from perceptual_laga.language.models.tokenizer import TextTokenizer
 
 TOKEN_TABLE = "text_model.embeddings.token_embedding.weight"
 # A config.json leaves out whatever has its default value.
@@ -29,26 +28,12 @@ class Siglip(Encoder):
         self._expect("text_model.head.bias", "SigLIP")
         self.size = config.get("vision_config", {}).get("image_size", DEFAULT_SIZE)
         self.dim = len(self._tensors["text_model.head.bias"])
-        self._tokenizer = self._read_tokenizer(files)
-
-    def _read_tokenizer(self, files: ModelFiles) -> Tokenizer:
-        path = files.find("tokenizer.json")
-        try:
-            tokenizer = Tokenizer.from_file(str(path))
-        except Exception as error:  # The library raises nothing more specific.
-            raise damaged(path) from error
-        if tokenizer.token_to_id("<eos>") is None:
-            raise InputError(f"The model {files.name} does not have SigLIP 2's tokenizer. Choose a siglip2 model.")
         # The embedding is read at the last position, so the padding must be as long as it was in training.
         length = len(self._tensors["text_model.embeddings.position_embedding.weight"])
-        tokenizer.enable_padding(length=length)
-        tokenizer.enable_truncation(length)
-        tokenizer.encode_special_tokens = True  # A user's "<eos>" is text.
-        return tokenizer
+        self._tokenizer = TextTokenizer(files.find("tokenizer.json"), length)
 
     def _tokenize(self, text: str) -> tuple[list[int], bool]:
-        encoding = self._tokenizer.encode(text)
-        return encoding.ids, bool(encoding.overflowing)
+        return self._tokenizer(text)
 
     @cached_property
     def _text_tower(self) -> Layer:
