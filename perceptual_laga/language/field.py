@@ -48,6 +48,13 @@ class Objects:
         of_cell = values.new_full((int(self.cells.max()) + 1,), -torch.inf)
         return of_cell.scatter_reduce_(0, cells, values[objects], "amax")[self.cells]
 
+    def overlaps(self) -> Float[Tensor, "objects objects"]:
+        """[i, j]: the share of object i's Gaussians that are in object j too."""
+        sizes = self.cells.bincount().float()
+        holds = torch.zeros(len(self), len(sizes)).index_put_(tuple(self.members.long().T), torch.ones(()))
+        shared = (holds * sizes) @ holds.T
+        return shared / shared.diagonal()[:, None]
+
     def gaussians_of(self, ids: list[int]) -> Bool[Tensor, "gaussians"]:
         """The Gaussians that belong to any of these objects."""
         chosen = torch.zeros(len(self))

@@ -19,6 +19,8 @@ NEAR = 0.5
 """Another object is an instance too if its margin is within this of the best one's."""
 WHOLE = 0.7
 """A part looks much like its whole, so it is the answer only if its margin is higher by this much."""
+TAKEN = 0.5
+"""An object is no further instance if a better match already holds more than this share of it."""
 _STRICTNESS_RANGE = 6.0
 _LONGEST_TEXT = 10_000
 _PICTURE_NEEDED, _PICTURE_UNIT = 0.65, 0.05
@@ -34,6 +36,7 @@ class Answer:
     named: Bool[Tensor, "objects"]
     """Whether the query is a plain name for the object's kind. Then all of that kind match, however they score."""
     parents: list[int]
+    overlaps: Float[Tensor, "objects objects"]
 
     @property
     def scores(self) -> Float[Tensor, "objects"]:
@@ -59,9 +62,13 @@ class Answer:
             least = max(needed, margins[index] - WHOLE)
             while self.parents[index] >= 0 and margins[self.parents[index]] > least:
                 index = self.parents[index]
-            if not any(index in self._lineage(other) or other in self._lineage(index) for other in found):
+            if not any(self._is_the_same_thing(index, other) for other in found):
                 found.append(index)
         return found
+
+    def _is_the_same_thing(self, index: int, better: int) -> bool:
+        related = index in self._lineage(better) or better in self._lineage(index)
+        return related or bool(self.overlaps[index, better] > TAKEN)
 
     def _lineage(self, index: int) -> list[int]:
         return [] if index < 0 else [index, *self._lineage(self.parents[index])]
@@ -72,6 +79,7 @@ class Matcher:
 
     def __init__(self, field: LanguageField, device: torch.device) -> None:
         self._field, self._device, self._parents = field, device, field.objects.parents.tolist()
+        self._overlaps = field.objects.overlaps()
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -84,12 +92,12 @@ class Matcher:
         if negatives:
             outdone = verdicts.fits[:asked] < verdicts.fits[asked:].amax(dim=0)
             margins = margins.where(~outdone, margins.clamp_max(0) - DECISIVE)
-        return [Answer(margins[row], verdicts.named[row], self._parents) for row in range(asked)]
+        return [self._answer(margins[row], verdicts.named[row]) for row in range(asked)]
 
     def picture(self, image: UInt8[Tensor, "3 height width"]) -> Answer:
         crop = functional.interpolate(image[None] / 255, self._encoder.size, mode="bilinear", antialias=True)
         (cosines,) = relevance.similarity(self._field.descriptors, len(self._parents), self._encoder.images(crop).cpu())
-        return Answer((cosines - _PICTURE_NEEDED) / _PICTURE_UNIT, torch.zeros_like(cosines).bool(), self._parents)
+        return self._answer((cosines - _PICTURE_NEEDED) / _PICTURE_UNIT, torch.zeros_like(cosines).bool())
 
     def classify(self, texts: list[str]) -> Int[Tensor, "gaussians"]:
         """Each Gaussian's best text, over all the objects that it belongs to, or -1 if there are none."""
@@ -97,6 +105,9 @@ class Matcher:
             raise InputError("There are no classes to choose from. Give one or more.")
         best = torch.stack([self._field.objects.spread(row) for row in self._judge(texts).as_classes]).max(dim=0)
         return best.indices.where(best.values.isfinite(), -1)
+
+    def _answer(self, margins: Float[Tensor, "objects"], named: Bool[Tensor, "objects"]) -> Answer:
+        return Answer(margins, named, self._parents, self._overlaps)
 
     def _judge(self, texts: list[str]) -> Verdicts:
         for text in texts:

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from hypothesis import given
@@ -23,7 +25,7 @@ def views_of(*axes):
 
 def answer(margins, parents=None, named=None):
     flags = torch.tensor(named or [False] * len(margins))
-    return Answer(torch.tensor(margins), flags, parents or [-1] * len(margins))
+    return Answer(torch.tensor(margins), flags, parents or [-1] * len(margins), torch.eye(len(margins)))
 
 
 @pytest.mark.parametrize("axes", [(0,), (0,) * 6, (0, 0, 0, 0, 1, 1), (0, 0, 1, 1, 2, 2)])
@@ -45,6 +47,12 @@ def test_a_look_that_few_views_share_weighs_less_but_is_not_averaged_away():
 def test_the_best_and_its_near_equals_match():
     assert answer([1.0, 3.0, 2.8, -1.0]).matches() == [1, 2]
     assert answer([-0.1, -2.0]).matches() == []
+
+
+def test_what_lies_mostly_within_a_better_match_is_no_second_instance():
+    vase_and_flowers, vase_and_mat, other_vase = torch.arange(0, 6), torch.arange(3, 8), torch.arange(7, 11)
+    objects = Objects.of([vase_and_flowers, vase_and_mat, other_vase], 12, torch.zeros(3), torch.full((3,), -1))
+    assert replace(answer([3.0, 2.9, 2.8]), overlaps=objects.overlaps()).matches() == [0, 2]
 
 
 def test_a_plain_name_finds_all_of_its_kind():
