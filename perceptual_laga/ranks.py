@@ -110,17 +110,20 @@ def agreed(tensor: Tensor) -> Tensor:
 
 
 def gather(value: T) -> list[T]:
-    """Every rank's value, in the order of the ranks. Tensors in it should be on the CPU."""
-    values: list[Any] = [value] * count()
-    _exchange(distributed.all_gather_object, values, value)
-    return values
+    """Every rank's value, in the order of the ranks: its own as it is, and copies of the others'."""
+    return [_sent_by(rank, value) for rank in range(count())]
 
 
 def once(work: Callable[[], R]) -> R:
     """The first rank's result, on every rank: for what unlike processors might round differently."""
-    result: list[Any] = [work() if index() == 0 else None]
-    _exchange(distributed.broadcast_object_list, result, 0)
-    return result[0]
+    return _sent_by(0, work() if index() == 0 else None)
+
+
+def _sent_by(rank: int, value: object) -> Any:
+    """Tensors in it should be on the CPU. `all_gather_object` would pad all values to the largest, and copy its own."""
+    received = [value]
+    _exchange(distributed.broadcast_object_list, received, rank)
+    return received[0]
 
 
 def share_out(

@@ -17,7 +17,7 @@ class KeyPhoto:
         self.index = index
         """Among the training photos."""
         self.blend = blend
-        """[cells, Gaussians]."""
+        """[cells, Gaussians]. It stays on the rank that made it, to which `ranks.share_out` deals this photo again."""
         self.masks = masks
         coverage = masks.coverage.flatten(1).numpy()
         cells = membership([np.flatnonzero(row != 0) for row in coverage], GRID * GRID)
@@ -26,6 +26,9 @@ class KeyPhoto:
         self.shown = membership([np.arange(GRID * GRID)], GRID * GRID) @ blend
         self.shares = masks.shares
         self.backdrops = np.array(list(map(is_backdrop, masks.inside.numpy())), bool)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "blend"}
 
     def silhouettes(self, holders: sparse.csr_array) -> Bool[Tensor, "objects grid grid"]:
         """Where each set of Gaussians, a column of `holders`, makes up most of what the photo shows."""

@@ -88,6 +88,10 @@ class Masks:
         deflated = zlib.compress(self.coverage.numpy().tobytes(), level=1)
         return vars(self) | {"coverage": torch.frombuffer(bytearray(deflated), dtype=torch.uint8)}
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Between ranks they travel deflated too."""
+        return self.from_payload, (self.to_payload(),)
+
     @classmethod
     def from_payload(cls, payload: Payload) -> "Masks":
         coverage = np.frombuffer(zlib.decompress(payload["coverage"].numpy()), np.uint8).reshape(-1, GRID, GRID)

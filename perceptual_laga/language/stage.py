@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from perceptual_laga.language.naming import name_objects
 from perceptual_laga.language.segmentation import Segmentation
 from perceptual_laga.language.settings import LanguageSettings
 from perceptual_laga.language.sightings import Spotter
+from perceptual_laga.language.tally import Group
 from perceptual_laga.language.visibility import blend_matrix
 from perceptual_laga.progress import Progress
 from perceptual_laga.splat.gaussians import Gaussians
@@ -62,11 +64,7 @@ class LanguageStage:
         evidence = self._gather(gaussians, photos, surveyed.key_photos, progress)
         paper = settings.grouping == "affinity"
         if paper:
-            from perceptual_laga.language import affinity  # It takes a second to import HDBSCAN.
-
-            groups = ranks.once(
-                lambda: affinity.cluster(evidence, affinity.learn_features(evidence, self.device, seed, progress))
-            )
+            groups = _by_affinity(evidence, self.device, seed, progress)
             members = [group.gaussians for group in groups]
         else:
             groups = consensus.confirmed(evidence, self.device, progress)
@@ -106,3 +104,14 @@ def _with_missing(photo: KeyPhoto, segmentation: Segmentation, found: sparse.csr
     silhouettes = silhouettes[order[areas >= MIN_AREA]]
     missing = silhouettes[~photo.masks.include(silhouettes, _FOUND_ABOVE)]
     return Masks.joined([photo.masks, segmentation.in_boxes(prompts.distinct_boxes(missing)[:_MOST_BOXES])]).distinct()
+
+
+def _by_affinity(evidence: Evidence, device: torch.device, seed: int, progress: Progress) -> list[Group]:
+    """On the first rank alone, which needs every photo's blend weights for it."""
+    from perceptual_laga.language import affinity  # It takes a second to import HDBSCAN.
+
+    blends = ranks.share_out(lambda photo: photo.blend, evidence.photos)
+    for photo, blend in zip(evidence.photos, blends, strict=True):
+        photo.blend = blend
+    learn = partial(affinity.learn_features, evidence, device, seed, progress)
+    return ranks.once(lambda: affinity.cluster(evidence, learn()))

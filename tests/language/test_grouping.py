@@ -9,13 +9,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from perceptual_laga import ranks
 from perceptual_laga.language import affinity, consensus, hierarchy
 from perceptual_laga.language.evidence import Evidence, KeyPhoto
 from perceptual_laga.language.field import Objects
 from perceptual_laga.language.key_photos import representatives
 from perceptual_laga.language.masks import GRID, Masks
+from perceptual_laga.language.stage import _by_affinity
 from perceptual_laga.progress import Progress
 from tests.compute.reference import random_scene
+from tests.jobs import run_job
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 SIDE = 64
@@ -80,6 +83,18 @@ def test_affinity_features_cluster_into_each_levels_objects():
     found = sets(affinity.cluster(evidence, affinity.learn_features(evidence, torch.device("cpu"), 0, Progress())))
     for thing in things:
         assert max(len(thing & other) / len(thing | other) for other in found) > 0.95
+
+
+def group_on_a_rank():
+    evidence = Evidence(ranks.share_out(lambda shift: photo(shift, [HEAD, CUP, HEAD | CUP], [1, 1, 0]), range(4)))
+    held = [hasattr(each, "blend") for each in evidence.photos]
+    return held, sets(confirmed(evidence)), len(_by_affinity(evidence, DEVICE, 0, Progress()))
+
+
+def test_blend_weights_stay_on_their_rank_unless_affinity_needs_them(tmp_path):
+    first, second = run_job(2, tmp_path, group_on_a_rank)
+    assert (first[0], second[0]) == ([True, False] * 2, [False, True] * 2)
+    assert first[1] == second[1] == {HEAD, CUP} and first[2] == second[2] > 0
 
 
 @pytest.mark.parametrize("count", [1, 3])
