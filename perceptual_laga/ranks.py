@@ -82,19 +82,24 @@ def means(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Means over the ranks. Sparse tensors must hold the same rows, and only rows that some rank holds travel."""
     if count() == 1:
         return tensors
-    if sparse := [tensor for tensor in tensors.values() if tensor.is_sparse]:
+    blocks = dict(tensors)
+    if sparse := {name: tensor for name, tensor in tensors.items() if tensor.is_sparse}:
         # gloo can add sparse tensors itself, but sorts every rank's rows anew for each, which takes longer than a step.
-        own = sparse[0].indices()[0]
-        (rows,) = largest(torch.zeros(len(sparse[0]), dtype=torch.uint8).index_fill_(0, own, 1)).nonzero(as_tuple=True)
-        places = torch.searchsorted(rows, own)
-
-    def mean(tensor: Tensor) -> Tensor:
-        if not tensor.is_sparse:
-            return total(tensor.contiguous()).div_(count())
-        values = mean(torch.zeros(len(rows), *tensor.shape[1:]).index_copy_(0, places, tensor.values()))
-        return torch.sparse_coo_tensor(rows[None], values, tensor.shape, is_coalesced=True, check_invariants=False)
-
-    return {name: mean(tensor) for name, tensor in tensors.items()}
+        first = next(iter(sparse.values()))
+        held = torch.zeros(len(first), dtype=torch.uint8).index_fill_(0, own := first.indices()[0], 1)
+        rows = largest(held).nonzero().T
+        places = torch.searchsorted(rows[0], own).numpy()
+        for name, tensor in sparse.items():
+            blocks[name] = torch.zeros(rows.shape[1], *tensor.shape[1:])
+            blocks[name].numpy()[places] = tensor.values().numpy()  # Ten times as fast as `index_copy_`.
+    joined = total(torch.cat([block.flatten() for block in blocks.values()])).div_(count())
+    for name, part in zip(tensors, joined.split([block.numel() for block in blocks.values()]), strict=True):
+        blocks[name] = part.view(blocks[name].shape)
+    for name, tensor in sparse.items():
+        blocks[name] = torch.sparse_coo_tensor(
+            rows, blocks[name], tensor.shape, is_coalesced=True, check_invariants=False
+        )
+    return blocks
 
 
 def largest(tensor: Tensor) -> Tensor:
