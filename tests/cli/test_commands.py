@@ -162,6 +162,13 @@ def test_a_mistake_is_status_2_with_the_remedy_and_no_file(
     assert not any(tmp_path.iterdir())
 
 
+def test_a_refused_export_leaves_the_file_of_ids_alone(command, run, tmp_path):
+    for name in ("ids.npy", "file"):
+        (tmp_path / name).write_text("earlier")
+    command("export", run, "file/a.ply", "--ids", "ids.npy", status=2)
+    assert (tmp_path / "ids.npy").read_text() == "earlier"
+
+
 def test_help_does_not_wait_for_torch():
     ended = commands.run("perceptual-laga", "query", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert "--masks" in ended.stdout

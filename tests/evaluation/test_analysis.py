@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from perceptual_laga import Scene
 from perceptual_laga.errors import InputError
 from perceptual_laga.evaluation.analysis import ViewDependence, analyze
+from perceptual_laga.language.field import Objects
 from tests.evaluation.cards import card_scene
 
 
@@ -59,3 +63,12 @@ def test_analysis_refuses_single_views_and_unknown_objects_before_it_writes(tmp_
     with pytest.raises(InputError, match=message):
         analyze(card_scene(), tmp_path, ids)
     assert not any(tmp_path.iterdir())
+
+
+def test_analysis_refuses_a_scene_without_objects(tmp_path):
+    scene = card_scene()
+    none = torch.empty(0, dtype=torch.long)
+    objects, sightings = Objects.of([], len(scene.gaussians), none, none), replace(scene.field.sightings, owners=none)
+    empty = Scene(scene.gaussians, [], scene.frame, replace(scene.field, objects=objects, sightings=sightings))
+    with pytest.raises(InputError, match="too few objects"):
+        analyze(empty, tmp_path)

@@ -1,17 +1,22 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 from subprocess import check_output
 
 import numpy as np
 import pytest
 import torch
+import yaml
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.utils.eval_utils import eval_setup
 from PIL import Image
 
 from perceptual_laga import Scene, compute
 from perceptual_laga.evaluation.report import evaluate
+from perceptual_laga.language.settings import LanguageSettings
+from perceptual_laga.plugin.pipeline import LanguagePipelineConfig
+from perceptual_laga.plugin.run_config import RunConfig
 from perceptual_laga.scene.run import load_splat
 from perceptual_laga.splat.ply import read_ply
 from tests.plugin.in_process import ns, train
@@ -107,3 +112,11 @@ print(*registry.all_methods, *sys.modules)
     loaded = set(check_output([sys.executable, "-c", script], text=True).split())
     assert {"perceptual-laga", "perceptual-splatfacto"} <= loaded
     assert not loaded & {"numba", "transformers", "open_clip", "segment_anything", "sklearn", "perceptual_laga.scene"}
+
+
+def test_a_local_model_is_found_from_any_working_directory_and_a_hub_name_stays(tmp_path):
+    (tmp_path / "models" / "sam").mkdir(parents=True)
+    pipeline = LanguagePipelineConfig(language=LanguageSettings(segmenter="models/sam"))
+    config = RunConfig(method_name="perceptual-laga", data=Path("photos"), pipeline=pipeline, started_in=tmp_path)
+    language = yaml.load(yaml.dump(config), yaml.Loader).pipeline.language
+    assert (language.segmenter, language.encoder) == (str(tmp_path / "models" / "sam"), LanguageSettings().encoder)
