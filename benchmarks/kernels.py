@@ -106,7 +106,7 @@ def profile(training: Reconstruction) -> None:
         for name, count in MULTIPLIES.items() if wide else ():
             print(f"  {name}: {1e9 * count * blocks / spent[name] / (threads * peak):.0%} of the peak multiply rate")
     if wide:
-        print(f"A core's peak is {2 * LANES * peak:.0f} GFLOP/s.")
+        print(f"A core's peak is {2 * LANES * peak / 1e9:.0f} GFLOP/s.")
 
 
 def cost(capture: Path, run: Path, copies: int, zoom: float) -> tuple[float, float]:
@@ -114,7 +114,7 @@ def cost(capture: Path, run: Path, copies: int, zoom: float) -> tuple[float, flo
     before = psutil.Process().memory_info().rss
     seconds = seconds_a_step(warm_run(capture, run, copies, zoom), epochs=1)
     peak = peak_gigabytes(resource.getrusage(resource.RUSAGE_SELF))
-    return seconds, peak - before
+    return seconds, 1e9 * peak - before
 
 
 def main(capture: Path, run: Path, /, scaling: bool = True) -> None:

@@ -5,6 +5,7 @@ python -m benchmarks.soak OUT [--data DIR] [--kills 20] [--steps 600] [--key-pho
 Without --data it uses a small generated capture. The status is 1 if anything was lost.
 """
 
+import contextlib
 import itertools
 import json
 import math
@@ -97,7 +98,8 @@ def kill(run: Run, stages: list[str], delay: float, number: signal.Signals) -> s
             due = min(due, time.monotonic() + delay)
         time.sleep(0.02)
     stage = run.stages()[-1]
-    process.send_signal(number)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.send_signal(number)
     status = process.wait()
     if "Finished in" in run.log:
         return "too late"

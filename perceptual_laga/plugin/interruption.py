@@ -1,7 +1,9 @@
 """Ctrl-C, SIGTERM and a closed terminal, put off while leaving would lose work."""
 
 import contextlib
+import os
 import signal
+import stat
 import sys
 import threading
 from collections.abc import Iterator
@@ -38,6 +40,15 @@ class Interruption:
             raise KeyboardInterrupt
 
     def _receive(self, number: int, frame: object) -> None:
+        if number not in (signal.SIGINT, signal.SIGTERM):
+            _drop_output()
         first, self.signal = not self.signal, number
         if first and not self._deferring:
             raise KeyboardInterrupt
+
+
+def _drop_output() -> None:
+    """The terminal is gone, and so is any `tee` in it. Writing to either would raise before the save."""
+    for descriptor in (1, 2):
+        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

@@ -79,10 +79,11 @@ class RunConfig(TrainerConfig):
             self.output_dir = self.started_in / self.output_dir
             self.data = self.pipeline.datamanager.data = self.started_in / state["data"]
             self.pipeline.run = self.started_in / self.pipeline.run
-            language = vars(self.pipeline.language) if isinstance(self.pipeline, LanguagePipelineConfig) else {}
-            for model in language.keys() & {"segmenter", "encoder"}:
-                if (path := self.started_in / language[model]).exists():  # Or else it is a hub name.
-                    language[model] = str(path)
+        if self.started_in is not None and isinstance(self.pipeline, LanguagePipelineConfig):
+            for model in ("segmenter", "encoder"):
+                name = getattr(self.pipeline.language, model)
+                if not Path(name).exists() and (self.started_in / name).exists():  # A hub name is in neither place.
+                    setattr(self.pipeline.language, model, str(self.started_in / name))
 
     @property
     def file(self) -> Path:

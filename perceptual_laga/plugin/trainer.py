@@ -216,7 +216,8 @@ class PerceptualTrainer(Trainer):
                 self.save_checkpoint(self.step)
         except ranks.RankLostError:
             if rank < 2 and saved != self.step:  # Each rank holds the whole splat, and one of these two is still alive.
-                print(f"Rank {rank} has lost another, and saves step {self.step}.", file=sys.stderr, flush=True)
+                with contextlib.suppress(OSError):  # Said first, because NCCL may hold the save for ever.
+                    print(f"Rank {rank} has lost another, and saves step {self.step}.", file=sys.stderr, flush=True)
                 self.save_checkpoint(self.step)
             raise
         if not reconstruction.finished:

@@ -5,10 +5,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import termios
 import time
 import urllib.request
 from dataclasses import fields
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -83,13 +83,10 @@ def test_a_run_ends_at_its_planned_step_with_one_checkpoint_and_a_splat(unbroken
     assert not has_language(unbroken)
 
 
-@pytest.mark.parametrize(
-    ("number", "in_place"), [(signal.SIGINT, True), (signal.SIGTERM, False), (signal.SIGHUP, True)]
-)
+@pytest.mark.parametrize(("number", "in_place"), [(signal.SIGINT, True), (signal.SIGTERM, False)])
 def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(
-    short, unbroken, tmp_path, monkeypatch, capsys, request, number, in_place
+    short, unbroken, tmp_path, monkeypatch, capsys, number, in_place
 ):
-    request.addfinalizer(partial(signal.signal, number, signal.signal(number, signal.SIG_DFL)))  # Not as under nohup.
     after_step(monkeypatch, 7, lambda: [signal.raise_signal(number) for _ in range(2)])
     with pytest.raises(SystemExit) as ending:
         train(tmp_path, *short)
@@ -103,6 +100,26 @@ def test_a_signal_saves_and_the_resumed_run_is_the_unbroken_one(
     assert checkpoint_of(run).step == STEPS
     resumed, expected = load_splat(run).gaussians, load_splat(unbroken).gaussians
     torch.testing.assert_close(resumed.tensors(), expected.tensors())
+
+
+def test_closing_the_terminal_saves(tiny_capture, tmp_path):
+    options = ["--data", tiny_capture, "--output-dir", tmp_path, "--vis", "none", "--max-num-iterations", 10**5]
+    options += ["--steps-per-save", 10**5]
+    terminal, inside = os.openpty()
+    termios.tcsetwinsize(inside, (24, 120))
+
+    def log_in():
+        signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+        os.login_tty(inside)
+
+    process = subprocess.Popen(command_line("ns-train", "perceptual-splatfacto", *options), preexec_fn=log_in)
+    os.close(inside)
+    shown = b""
+    while not re.search(rb"Reconstructing: .* [1-9]\d*/", shown):
+        shown += os.read(terminal, 4096)
+    os.close(terminal)
+    assert process.wait() == 128 + signal.SIGHUP
+    assert checkpoint_of(next(tmp_path.glob("*/*/*"))).step > 0
 
 
 def test_a_kill_in_the_middle_of_a_save_loses_only_the_steps_since_the_last(short, unbroken, tmp_path):
