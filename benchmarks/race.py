@@ -28,7 +28,7 @@ def main(capture: Path, /, opensplat: Path, steps: tuple[int, ...] = (300, 2000)
         with tempfile.TemporaryDirectory() as out:
             options = "--data", capture, "--output-dir", out, "--max-num-iterations", count
             alike = "--machine.device-type", "cpu", "--pipeline.datamanager.longest-side", WHOLE
-            seconds = timed("ns-train", "perceptual-splatfacto", *options, *alike)
+            seconds = timed("ns-train", "perceptual-splatfacto", *options, *alike, cache=Path(out))
             gaussians = Scene.load(next(Path(out).glob("*/*/*")), "cpu").gaussians
         scores = Scorer(photos, gaussians.device, None).score(gaussians)
         print(f"Ours, {count:,} steps: {seconds:.0f} s, 1/{peer / seconds:.1f} of that; {scores}; {scores.fps:.0f} fps")
