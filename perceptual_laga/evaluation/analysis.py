@@ -75,16 +75,16 @@ def analyze(scene: Scene, out_dir: Path, ids: Sequence[int] = ()) -> Analysis:
 
     With no `ids`, it shows the object of the highest level that has the most descriptors.
     """
-    field, measured = scene.field, ViewDependence.of(scene.field)
+    field, asked = scene.field, scene.select(*ids).objects
+    measured = ViewDependence.of(field)
     counts = field.descriptors.owners.bincount(minlength=len(field.objects))
     richest = int(counts.where(field.objects.levels == field.objects.levels.min(), -1).argmax())
-    shown = scene.select(*(ids or [richest])).objects
     files = []
     for name, figure in {"similarity": _similarity_plot(measured), "retrieval": _retrieval_plot(measured)}.items():
         files.append(out_dir / f"{name}.png")
         with atomic(files[-1]) as draft:
             figure.savefig(draft, dpi=150)
-    for found in shown:
+    for found in asked or scene.select(richest).objects:
         files.append(out_dir / f"object_{found.id}.png")
         write_tiles(files[-1], _descriptor_rows(field, found), (_CROP_SIDE, _CROP_SIDE))
     return Analysis(measured, files)
