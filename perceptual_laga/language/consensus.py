@@ -47,5 +47,4 @@ def confirmed(evidence: Evidence, device: torch.device, progress: Progress) -> l
     least = min(_FEWEST_MASKS, -(-len(evidence.photos) // 4))
     agreed = [c for c in _candidates(evidence, device, progress) if c.agreement > _AGREEMENT and len(c.masks) >= least]
     groups, agreement = evidence.elect([c.masks for c in agreed]), np.array([c.agreement for c in agreed])
-    groups = heaps.without_touching(groups, agreement, evidence)
-    return heaps.without_scattered([group for group in groups if len(group.gaussians)], evidence)
+    return heaps.without_heaps(groups, agreement, evidence)

@@ -1,7 +1,7 @@
 """Heaps: groups that are only other objects. SAM gives such a mask for a box around two things."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage, sparse
 
 from perceptual_laga import ranks
@@ -20,16 +20,18 @@ _MAJOR_PART = 0.12
 """The share of its whole that such a part must be."""
 
 
-def without_touching(groups: list[Group], agreement: Weights, evidence: Evidence) -> list[Group]:
-    """Drops what is made of things that the photos agree on much better one by one."""
+def without_heaps(groups: list[Group], agreement: Weights, evidence: Evidence) -> list[Group]:
+    """Drops what is made of things that the photos agree on much better one by one, and then what is scattered."""
     shared = evidence.shared_weight(groups)
-    surer = (agreement[:, None] > agreement + _SURER) & (shared > _MAJOR_PART * shared.diagonal())
-    heaps = _made_of(containment(shared) & surer, groups, evidence)
-    return [group for index, group in enumerate(groups) if index not in heaps]
+    major = containment(shared) & (shared > _MAJOR_PART * shared.diagonal())
+    surer = major & (agreement[:, None] > agreement + _SURER)
+    heaps = _made_of(surer, groups, evidence)
+    rest = [index for index, group in enumerate(groups) if index not in heaps and len(group.gaussians)]
+    return without_scattered([groups[index] for index in rest], evidence, np.flatnonzero(surer.any(axis=0)[rest]))
 
 
-def without_scattered(groups: list[Group], evidence: Evidence) -> list[Group]:
-    """Drops what is made of things that stand apart.
+def without_scattered(groups: list[Group], evidence: Evidence, doubted: ArrayLike = ()) -> list[Group]:
+    """Drops what is made of things that stand apart. The `doubted` groups need do so in only half as many photos.
 
     A heap that is mostly one thing has passed for that thing and taken its place, so it loses only the rest.
     """
@@ -42,7 +44,8 @@ def without_scattered(groups: list[Group], evidence: Evidence) -> list[Group]:
         return [count for count, _ in pieces], membership([cells for _, cells in pieces], GRID**2) @ photo.blend
 
     counts, votes = zip(*ranks.share_out(split, evidence.photos, side_by_side=True), strict=True)
-    apart = (np.array(counts) > 1).sum(axis=0) > _APART_IN * (np.array(counts) > 0).sum(axis=0)
+    needed = np.where(np.isin(suspects, doubted), _APART_IN / 2, _APART_IN)
+    apart = (np.array(counts) > 1).sum(axis=0) > needed * (np.array(counts) > 0).sum(axis=0)
     kept, astray = dict(enumerate(groups)), sum(votes[1:], votes[0])
     for row in np.flatnonzero(apart):
         heap = groups[suspects[row]]

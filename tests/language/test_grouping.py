@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from perceptual_laga import ranks
-from perceptual_laga.language import affinity, consensus, hierarchy
+from perceptual_laga.language import affinity, consensus, heaps, hierarchy
 from perceptual_laga.language.evidence import Evidence, KeyPhoto
 from perceptual_laga.language.field import Objects
 from perceptual_laga.language.key_photos import representatives
 from perceptual_laga.language.masks import GRID, Masks
 from perceptual_laga.language.stage import _by_affinity
+from perceptual_laga.language.tally import Group
 from perceptual_laga.progress import Progress
 from tests.compute.reference import random_scene
 from tests.jobs import run_job
@@ -69,6 +70,17 @@ def test_what_most_photos_agree_on_is_an_object_and_one_photos_mistake_is_not():
 def test_two_things_apart_are_not_also_a_third():
     evidence = Evidence([photo(shift, [HEAD, CUP, HEAD | CUP]) for shift in range(4)])
     assert sets(confirmed(evidence)) == {HEAD, CUP}
+
+
+@pytest.mark.parametrize(
+    ("shifts", "surer", "heap"), [((0, 1, 8), 0.9, True), ((0, 1, 8), 0.8, False), ((0, 1, 2), 0.9, False)]
+)
+def test_a_pair_that_is_seldom_seen_apart_is_a_heap_if_one_of_them_is_surer(shifts, surer, heap):
+    glass, apple = patch(4, 46, 14, 56), patch(4, 56, 14, 62)  # A shift of 8 puts the photo's edge between them.
+    evidence = Evidence([photo(shift, [glass, apple, glass | apple]) for shift in shifts])
+    groups = [Group(np.array(sorted(thing)), np.arange(3)) for thing in (glass, apple, glass | apple)]
+    kept = sets(heaps.without_heaps(groups, np.array([0.8, surer, 0.8]), evidence))
+    assert kept == {glass, apple} | (set() if heap else {glass | apple})
 
 
 def test_a_large_thing_that_mostly_comes_with_a_small_one_beside_it_is_kept_without_it():
