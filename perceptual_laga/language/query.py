@@ -19,6 +19,8 @@ NEAR = 0.5
 """Another object is an instance too if its margin is within this of the best one's."""
 WHOLE = 0.7
 """A part looks much like its whole, so it is the answer only if its margin is higher by this much."""
+FAR = 2.0
+"""A plain name takes in parts of other things only this far behind the best. A sliver of a duck passes for a banana."""
 TAKEN = 0.5
 """An object is no further instance if a better match already holds more than this share of it."""
 _STRICTNESS_RANGE = 6.0
@@ -55,8 +57,9 @@ class Answer:
         ranked, margins, needed = self.ranked(), self.margins.tolist(), _STRICTNESS_RANGE * (strictness - 0.5)
         if not ranked or margins[ranked[0]] <= needed:
             return []
-        near = self.margins >= margins[ranked[0]] - NEAR * 4 ** (1 - 2 * strictness)
-        instances = ((near | self.named & self.named[ranked[0]]) & (self.margins > needed)).tolist()
+        behind, leeway = margins[ranked[0]] - self.margins, 4 ** (1 - 2 * strictness)
+        kind = self.named & self.named[ranked[0]] & ((torch.tensor(self.parents) < 0) | (behind <= FAR * leeway))
+        instances = (((behind <= NEAR * leeway) | kind) & (self.margins > needed)).tolist()
         found: list[int] = []
         for index in filter(instances.__getitem__, ranked):
             least = max(needed, margins[index] - WHOLE)

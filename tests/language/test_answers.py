@@ -59,6 +59,13 @@ def test_a_plain_name_finds_all_of_its_kind():
     assert answer([1.0, 3.0, 1.0, -1.0], named=[True, True, False, True]).matches() == [1, 0]
 
 
+def test_a_plain_name_leaves_out_parts_of_other_things_that_fit_far_worse():
+    near_book, far_book, shelf, book_on_it, sliver_of_it = range(5)
+    found = answer([4.0, 1.0, -2.0, 2.5, 1.0], [-1, -1, -1, shelf, shelf], [True, True, False, True, True])
+    assert found.matches() == [near_book, book_on_it, far_book]
+    assert sliver_of_it in found.matches(strictness=0.2)
+
+
 def test_a_part_is_the_answer_only_if_it_fits_clearly_better_than_its_whole():
     assert answer([2.8, 3.0], parents=[-1, 0]).matches() == [0]
     assert answer([1.0, 3.0], parents=[-1, 0]).matches() == [1]
