@@ -27,7 +27,7 @@ def without_heaps(groups: list[Group], agreement: Weights, evidence: Evidence) -
     surer = major & (agreement[:, None] > agreement + _SURER)
     heaps = _made_of(surer, groups, evidence)
     rest = [index for index, group in enumerate(groups) if index not in heaps and len(group.gaussians)]
-    return without_scattered([groups[index] for index in rest], evidence, np.flatnonzero(surer.any(axis=0)[rest]))
+    return without_scattered([groups[index] for index in rest], evidence, np.flatnonzero(surer[:, rest].any(axis=0)))
 
 
 def without_scattered(groups: list[Group], evidence: Evidence, doubted: ArrayLike = ()) -> list[Group]:
@@ -50,7 +50,7 @@ def without_scattered(groups: list[Group], evidence: Evidence, doubted: ArrayLik
     for row in np.flatnonzero(apart):
         heap = groups[suspects[row]]
         weights = evidence.weight[heap.gaussians]
-        main = astray[[row]].toarray()[0, heap.gaussians] < _APART_IN / 2 * weights
+        main = astray[[row]].toarray()[0, heap.gaussians] < needed[row] / 2 * weights
         if np.average(main, weights=weights) > _MOSTLY:
             kept[suspects[row]] = Group(heap.gaussians[main], heap.masks)
         else:

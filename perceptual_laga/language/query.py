@@ -36,7 +36,7 @@ class Answer:
     margins: Float[Tensor, "objects"]
     """Positive for a match at the usual strictness."""
     named: Bool[Tensor, "objects"]
-    """Whether the query is a plain name for the object's kind. Then all of that kind match, however they score."""
+    """Whether the query is a plain name for the object's kind. Then others of that kind match from further behind."""
     parents: list[int]
     overlaps: Float[Tensor, "objects objects"]
 
