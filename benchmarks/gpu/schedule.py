@@ -1,6 +1,7 @@
 """Short runs that cross every stage of the schedule, and one at the limits of the defaults."""
 
 import io
+import statistics
 import warnings
 from dataclasses import replace
 
@@ -57,8 +58,8 @@ def at_the_limits(capture: Capture, device: torch.device, steps: int, count: int
     run = start(replace(capture, photos=photos), settings, steps, device)
     seeds = len(run.params["means"])
     with costing(device) as cost:
-        # The least leaves out the steps that densify, or that see a photo for the first time.
-        waits = min(_waits_in_a_step(run) for _ in range(12)) if device.type == "cuda" else None
+        # The median leaves out the steps that densify, but not those that see a photo for the first time.
+        waits = statistics.median(_waits_in_a_step(run) for _ in range(12)) if device.type == "cuda" else None
         finish(run)
     report(f"{seeds:,} Gaussians at {longest_side} pixels", f"{1000 * cost.seconds / steps:.1f} ms a step")
     judge("Peak GPU memory there", cost.gigabytes, MOST_GIGABYTES, " GB")

@@ -15,7 +15,7 @@ from perceptual_laga.splat.photos import Photos
 _CACHE = storage.Format("masks", 2)
 """The version rises whenever the same photo and settings would give other masks."""
 _GRID_SIDE = 8
-_BATCH, _WAVE = 32, 16
+_BATCH, _WAVE = {"cpu": 32, "cuda": 64}, 16
 _ENOUGH_COVER = 2
 """A point within the finest masks of this many others would only find the same again."""
 BACKDROP = torch.full((3,), 0.5)
@@ -56,7 +56,7 @@ class Segmentation:
         return Masks.from_payload(storage.cached(_CACHE, key, lambda: compute().to_payload()))
 
     def _ask(self, decode: Callable[..., Proposals], places: Tensor) -> Masks:
-        batches = places.to(self._segmenter.device).split(_BATCH)
+        batches = places.to(self._segmenter.device).split(_BATCH[self._segmenter.device.type])
         return self._accepted(decode(batch, outlines_above=MIN_QUALITY) for batch in batches)
 
     def _ask_new_points(self, points: Float[Tensor, "n 2"]) -> Iterator[Proposals]:

@@ -1,6 +1,6 @@
 """Where in a photo the eye would notice an error."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from cachetools import LRUCache
@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float, UInt8
 from torch import Tensor
 from torch.nn import functional
 
+from perceptual_laga import compute
 from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.slices import thinned
 from perceptual_laga.splat.camera import Camera
@@ -22,7 +23,7 @@ def edge_response(
     rgb: Float[Tensor, "3 height width"], keep: Bool[Tensor, "height width"] | None = None
 ) -> Float[Tensor, "height width"]:
     """The Sobel magnitude of perceived brightness. Neither the photo's border nor that of `keep` is an edge."""
-    brightness = torch.tensordot(rgb.new_tensor(_LUMA), rgb, dims=1) ** (1 / _GAMMA)
+    brightness = torch.tensordot(compute.upload(torch.tensor(_LUMA), rgb.device), rgb, dims=1) ** (1 / _GAMMA)
     padded = functional.pad(brightness[None], (1, 1, 1, 1), mode="replicate")[0]
     across, down = padded[:, 2:] - padded[:, :-2], padded[2:] - padded[:-2]
     response = torch.hypot(across[:-2] + 2 * across[1:-1] + across[2:], down[:, :-2] + 2 * down[:, 1:-1] + down[:, 2:])
@@ -43,9 +44,11 @@ class SensitivityMaps:
 
     def _bytes(self, index: int) -> UInt8[Tensor, "rows columns"]:
         if index not in self._cache:
-            pixels, settings = self._photos.load(index), self._settings
-            keep = None if pixels.keep is None else pixels.keep.to(self._device)
-            response = edge_response(pixels.over(torch.zeros(3, device=self._device)), keep)
+            pixels, settings = (
+                self._photos.load(index).map(partial(compute.upload, device=self._device)),
+                self._settings,
+            )
+            response = edge_response(pixels.over(torch.zeros(3, device=self._device)), pixels.keep)
             if settings.enhance_sensitivity:
                 response = enhance(response, settings.edge_threshold, settings.block_share)
             self._cache[index] = (255 * response.clamp_max(1)).byte()

@@ -1,6 +1,6 @@
 """The one training step, which nerfstudio's trainer and the benchmarks both call."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +14,6 @@ from perceptual_laga.perceptual.settings import ReconstructionSettings
 from perceptual_laga.perceptual.statistics import Observation, Statistics
 from perceptual_laga.perceptual.strategy import PerceptualStrategy, State
 from perceptual_laga.splat.camera import Camera
-from perceptual_laga.splat.decoding import Pixels
 from perceptual_laga.splat.gaussians import Gaussians
 from perceptual_laga.splat.photos import Photos
 from perceptual_laga.storage import Payload
@@ -63,7 +62,8 @@ class Reconstruction:
         step, generator = self.steps_done + 1, self.generator(1, self.steps_done + 1)
         self.photos.prefetch(*self._view_at(step + _READ_AHEAD * ranks.count()))
         index, camera = self._view_at(step)
-        pixels, background = self._pixels(index, camera), self.background(generator)
+        pixels = self.photos.load(index, camera).map(partial(compute.upload, device=self.device))
+        background = self.background(generator)
 
         # Dual-branch rendering: sensitivity is a fourth channel of the same pass.
         share = self.settings.sensitivity_lambda if step <= self.plan.refine_until else 0.0
@@ -129,11 +129,6 @@ class Reconstruction:
         epoch, turn = divmod(step - 1 + ranks.index(), len(self.photos))
         index = int(torch.randperm(len(self.photos), generator=self.generator(0, epoch))[turn])
         return index, self.plan.camera_at(step, self.photos.views[index].camera)
-
-    def _pixels(self, index: int, camera: Camera) -> Pixels:
-        pixels = self.photos.load(index, camera)
-        held = {name: compute.upload(plane, self.device) for name, plane in vars(pixels).items() if plane is not None}
-        return replace(pixels, **held)
 
     def state_dict(self) -> Payload:
         """All but `params`, as tensors and plain values. Every rank must ask for it."""

@@ -1,7 +1,8 @@
 """One photo, from its file to the pixels of a pinhole camera."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -41,6 +42,9 @@ class Pixels:
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in vars(self).values() if tensor is not None)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> "Pixels":
+        return replace(self, **{name: function(plane) for name, plane in vars(self).items() if plane is not None})
 
     def over(self, background: Float[Tensor, "3"]) -> Float[Tensor, "3 height width"]:
         """Colours from 0 to 1, on the device of the `background` that shows where the photo is transparent."""

@@ -30,7 +30,7 @@ class PromptEncoder:
 
     def grid(self, side: int) -> Float[Tensor, "cells 256"]:
         """The positions of the centres of a square grid's cells, row by row."""
-        centres = (torch.arange(side) + 0.5) / side
+        centres = (torch.arange(side, device=self._frequencies.device) + 0.5) / side
         return self._position(torch.cartesian_prod(centres, centres).flip(1))
 
     def _position(self, xy: Float[Tensor, "*n 2"]) -> Float[Tensor, "*n 256"]:
