@@ -215,7 +215,8 @@ class PerceptualTrainer(Trainer):
             if saved != self.step:
                 self.save_checkpoint(self.step)
         except ranks.RankLostError:
-            if rank < 2 and saved != self.step:  # Each rank holds the whole splat, and one of these two is still alive.
+            # Each rank holds the whole splat. Two on each machine outlast the loss of any one rank or machine.
+            if int(os.environ["LOCAL_RANK"]) < 2 and self.config.resumes_in_place and saved != self.step:
                 with contextlib.suppress(OSError):  # Said first, because NCCL may hold the save for ever.
                     print(f"Rank {rank} has lost another, and saves step {self.step}.", file=sys.stderr, flush=True)
                 self.save_checkpoint(self.step)
