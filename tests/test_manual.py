@@ -14,6 +14,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
+import skimage.data
+import torch
 import tyro
 from nerfstudio.utils import install_checks
 from torch.distributed.run import get_args_parser
@@ -143,6 +145,26 @@ def test_the_example_that_reads_a_capture_runs(tiny_capture, tmp_path, monkeypat
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks("captures.md", "python")), names := {})
     assert names["pixels"].rgb.shape == (3, 72, 96)
+
+
+def test_the_readmes_example_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = "\n".join(blocks("README.md", "python")).replace("red mug", "a cup of coffee")
+    exec(example, names := {"run": toy.save(tmp_path / "run")})
+    assert names["mug"].ids == (toy.CUP,) and (tmp_path / "without_mug.ply").exists()
+
+
+def test_the_example_that_evaluates_runs(laga_run, tiny_capture, tmp_path, monkeypatch):
+    (tmp_path / "teatime").symlink_to(tiny_capture)
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("evaluation.md", "python")), names := {"run": laga_run})
+    assert names["report"].metrics()["pairs"] > 0
+
+
+def test_the_example_that_calls_the_models_runs():
+    photo, crops = torch.from_numpy(skimage.data.coffee()).permute(2, 0, 1), torch.rand(2, 3, 224, 224)
+    exec("\n".join(blocks("models.md", "python")), names := {"photo": photo, "crops": crops})
+    assert [names[name].shape for name in ("masks", "quality", "cosines")] == [(1, 3, 256, 256), (1, 3), (2, 1)]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -220,3 +220,29 @@ def test_no_gaussian_stays_large_enough_to_veil_a_camera(capture, clear):
     run.params["means"].data[0], run.params["scales"].data[0] = camera.position + torch.tensor([0, 0, 0.5]), 0
     advance(run, until=2)
     assert (run.params["scales"][0].exp().max() < 0.1) == clear
+
+
+@pytest.mark.parametrize(
+    ("name", "one", "other"),
+    [
+        ("enhance_sensitivity", True, False),
+        ("edge_threshold", 0.05, 0.5),
+        ("block_share", 0.3, 0.9),
+        ("high_sensitivity", 0.9, 0.5),
+        ("low_sensitivity", 0.3, 0.89),
+        ("high_sensitivity_every", 2, 1000),
+        ("medium_sensitivity_every", 2, 1000),
+        ("busy_scene_share", 0, 1),
+        ("decline_exponent", 1.2, 2),
+    ],
+)
+def test_each_of_the_papers_constants_has_its_effect(capture, name, one, other):
+    options = {"high_sensitivity_weight": 1e-3, "medium_sensitivity_weight": 1e-3, "busy_scene_share": 1}
+
+    def means(value):
+        run = start(thinned(capture, 300), 60, initial_scale=0.01, **NO_GRADIENT_RULE | options | {name: value})
+        run.params["sensitivities"].data[:, 0] = torch.linspace(-6, 6, 300)
+        advance(run, until=8)
+        return run.params["means"].tolist()
+
+    assert means(one) == means(one) != means(other)
