@@ -44,10 +44,8 @@ class SensitivityMaps:
 
     def _bytes(self, index: int) -> UInt8[Tensor, "rows columns"]:
         if index not in self._cache:
-            pixels, settings = (
-                self._photos.load(index).map(partial(compute.upload, device=self._device)),
-                self._settings,
-            )
+            settings = self._settings
+            pixels = self._photos.load(index).map(partial(compute.upload, device=self._device))
             response = edge_response(pixels.over(torch.zeros(3, device=self._device)), pixels.keep)
             if settings.enhance_sensitivity:
                 response = enhance(response, settings.edge_threshold, settings.block_share)
